@@ -1,0 +1,17 @@
+/* The limits that requests are held to. `status` publishes them. */
+#pragma once
+
+#include <stddef.h>
+
+#define KQ_MIB ((size_t)1 << 20)
+
+#define KQ_PROTOCOL 1
+#define KQ_MAX_FRAME_BYTES (64 * KQ_MIB)     /* a larger request travels in parts */
+#define KQ_MAX_REQUEST_BYTES (3072 * KQ_MIB) /* all of its parts together */
+#define KQ_MAX_JOB_BYTES (1024 * KQ_MIB)     /* inputs, outputs or state of one job */
+#define KQ_MAX_DEFINITION_BYTES (16 * KQ_MIB)
+#define KQ_MAX_REQUEST_JOBS 65536
+#define KQ_MAX_NAME_BYTES 64   /* pipelines and queues */
+#define KQ_MAX_LABEL_BYTES 255 /* keys, streams and groups */
+#define KQ_MAX_PARENTS 1024
+#define KQ_MAX_BATCH 4096

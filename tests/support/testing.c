@@ -1,0 +1,23 @@
+#include "tests/support/testing.h"
+
+#include <ftw.h>
+#include <stdio.h>
+
+int kq_test_make_folder(void **state)
+{
+    *state = g_dir_make_tmp("kernq-test-XXXXXX", NULL);
+    return *state ? 0 : -1;
+}
+
+static int remove_entry(const char *path, const struct stat *status G_GNUC_UNUSED,
+                        int type G_GNUC_UNUSED, struct FTW *position G_GNUC_UNUSED)
+{
+    return remove(path);
+}
+
+int kq_test_remove_folder(void **state)
+{
+    int result = nftw(*state, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    g_free(*state);
+    return result;
+}
