@@ -1,0 +1,24 @@
+/* The broker as a process: the socket, the journal's threads and the clock around the core. */
+#pragma once
+
+#include <stdint.h>
+
+#include "common/error.h"
+
+typedef struct {
+    const char *dir;      /* made if it is missing */
+    const char *endpoint; /* NULL for the socket in `dir` */
+
+    /* 0 picks the default for each of these. */
+    uint64_t max_jobs;      /* unfinished jobs; 10 million */
+    uint64_t max_bytes;     /* of their inputs; 256 GiB */
+    uint64_t segment_bytes; /* 1 GiB */
+    int64_t heartbeat_us;   /* 500 ms; a worker is lost after ten without one */
+
+    void (*on_ready)(void *data); /* called once it listens; may be NULL */
+    void *data;
+} kq_server_options;
+
+/* Serves until SIGTERM or SIGINT, which give true. Call it before starting any thread. Another
+ * broker on the folder or the endpoint is KQ_ERR_CONFLICT. */
+bool kq_server_run(const kq_server_options *options, kq_error *err);

@@ -1,0 +1,33 @@
+/* ZeroMQ as every part of kernq uses it. */
+#pragma once
+
+#include <zmq.h>
+
+#include "common/bytes.h"
+#include "common/error.h"
+
+/* "ipc://DIR/broker.sock", with DIR made absolute. Release with g_free. */
+char *kq_endpoint_of_dir(const char *dir);
+
+/* The socket file that an endpoint names. NULL for any transport but ipc, since none of the
+ * others has authentication, and for a path that no socket file can have. */
+const char *kq_endpoint_path(const char *endpoint, kq_error *err);
+
+/* A DEALER that reconnects quickly by itself, queues without limit and lingers briefly. */
+void *kq_socket_connect(void *context, const char *endpoint, kq_error *err);
+
+/* Makes a message of the buffer's memory, without a copy, and leaves the buffer empty. */
+void kq_message_take(zmq_msg_t *message, kq_buffer *buffer);
+
+/* Neither waits. Both retry when interrupted, and give false with errno set otherwise. A message
+ * that was not sent is still the caller's to close. */
+bool kq_socket_send(void *socket, zmq_msg_t *message, int flags);
+bool kq_socket_receive(void *socket, zmq_msg_t *message);
+
+/* Sends the buffer as one frame, or drops it. Either way it is left empty. */
+bool kq_socket_send_buffer(void *socket, kq_buffer *buffer, int flags);
+
+static inline kq_bytes kq_message_bytes(zmq_msg_t *message)
+{
+    return (kq_bytes){zmq_msg_data(message), zmq_msg_size(message)};
+}

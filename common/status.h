@@ -1,0 +1,23 @@
+/* Where a job stands. The numbers are part of the journal's format. */
+#pragma once
+
+#include "common/bytes.h"
+
+typedef enum {
+    KQ_UNKNOWN,
+    KQ_QUEUED,
+    KQ_RUNNING,
+    KQ_DONE,
+    KQ_FAILED,
+    KQ_CANCELLED,
+    KQ_EXPIRED,
+    KQ_STATUS_COUNT,
+} kq_status;
+
+const char *kq_status_name(kq_status status);
+kq_status kq_status_from_name(kq_bytes name); /* KQ_UNKNOWN for any other word */
+
+static inline bool kq_status_is_pending(kq_status status)
+{
+    return status == KQ_QUEUED || status == KQ_RUNNING;
+}
