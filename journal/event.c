@@ -1,0 +1,171 @@
+#include "journal/event.h"
+
+#include <inttypes.h>
+
+#include "common/record.h"
+
+/* The order of the fields is the format. A new field goes last, and 0 must be its old meaning. */
+#define FIELD(event, member, type) KQ_NAMED_FIELD(#member, kq_event, event.member, type)
+#define TIMES KQ_FIELD(kq_event, time_us, KQ_INT), KQ_FIELD(kq_event, wall_us, KQ_INT)
+#define PAYLOAD(event, member)                                                                     \
+    FIELD(event, member.address, KQ_UINT), FIELD(event, member.size, KQ_UINT),                     \
+        FIELD(event, member.digest, KQ_UINT)
+
+static const kq_field epoch_fields[] = {
+    TIMES,
+    FIELD(epoch, number, KQ_UINT),
+};
+
+static const kq_field pipeline_fields[] = {
+    TIMES,
+    FIELD(pipeline, version, KQ_UINT),
+    PAYLOAD(pipeline, definition),
+    PAYLOAD(pipeline, weights),
+};
+
+static const kq_field activated_fields[] = {
+    TIMES,
+    FIELD(activated, version, KQ_UINT),
+};
+
+static const kq_field queue_fields[] = {
+    TIMES,
+    FIELD(queue, number, KQ_UINT),
+    FIELD(queue, name, KQ_STRING),
+    FIELD(queue, weight, KQ_UINT),
+    FIELD(queue, paused, KQ_FLAG),
+};
+
+static const kq_field platform_fields[] = {
+    TIMES,
+    FIELD(platform, number, KQ_UINT),
+    FIELD(platform, text, KQ_STRING),
+};
+
+static const kq_field request_fields[] = {
+    TIMES,
+    FIELD(request, producer, KQ_UINT),
+    FIELD(request, seq, KQ_UINT),
+    FIELD(request, first_id, KQ_UINT),
+};
+
+static const kq_field accepted_fields[] = {
+    TIMES,
+    FIELD(accepted, id, KQ_UINT),
+    FIELD(accepted, version, KQ_UINT),
+    FIELD(accepted, queue, KQ_UINT),
+    FIELD(accepted, seed, KQ_UINT),
+    PAYLOAD(accepted, inputs),
+    FIELD(accepted, dims, KQ_BINARY),
+    FIELD(accepted, stream, KQ_STRING),
+    FIELD(accepted, key, KQ_STRING),
+    FIELD(accepted, fingerprint, KQ_UINT),
+    FIELD(accepted, group, KQ_STRING),
+    FIELD(accepted, priority, KQ_INT),
+    FIELD(accepted, delay_ms, KQ_UINT),
+    FIELD(accepted, deadline_ms, KQ_UINT),
+    FIELD(accepted, timeout_ms, KQ_UINT),
+    FIELD(accepted, max_attempts, KQ_UINT),
+    FIELD(accepted, after, KQ_BINARY),
+    FIELD(accepted, links, KQ_BINARY),
+    FIELD(accepted, retry_of, KQ_UINT),
+};
+
+static const kq_field leased_fields[] = {
+    TIMES,
+    FIELD(leased, number, KQ_UINT),
+    FIELD(leased, worker, KQ_UINT),
+    FIELD(leased, jobs, KQ_BINARY),
+};
+
+static const kq_field returned_fields[] = {
+    TIMES,
+    FIELD(returned, id, KQ_UINT),
+    FIELD(returned, attempts, KQ_UINT),
+    FIELD(returned, suspicion, KQ_UINT),
+    FIELD(returned, spared, KQ_FLAG),
+    FIELD(returned, not_before_us, KQ_INT),
+    FIELD(returned, lease, KQ_UINT),
+    FIELD(returned, previous, KQ_UINT),
+    FIELD(returned, cause, KQ_STRING),
+};
+
+static const kq_field finished_fields[] = {
+    TIMES,
+    FIELD(finished, id, KQ_UINT),
+    FIELD(finished, status, KQ_UINT),
+    FIELD(finished, attempts, KQ_UINT),
+    FIELD(finished, accepted, KQ_UINT),
+    FIELD(finished, lease, KQ_UINT),
+    FIELD(finished, platform, KQ_UINT),
+    PAYLOAD(finished, outputs),
+    FIELD(finished, device_ns, KQ_UINT),
+    FIELD(finished, position, KQ_UINT),
+    FIELD(finished, state_before, KQ_UINT),
+    FIELD(finished, state_after, KQ_UINT),
+    FIELD(finished, previous_step, KQ_UINT),
+    FIELD(finished, returned, KQ_UINT),
+    FIELD(finished, error, KQ_STRING),
+    FIELD(finished, links, KQ_BINARY),
+};
+
+static const kq_field state_fields[] = {
+    TIMES,
+    FIELD(state, version, KQ_UINT),
+    FIELD(state, stream, KQ_STRING),
+    FIELD(state, origin, KQ_UINT),
+    FIELD(state, position, KQ_UINT),
+    FIELD(state, digest, KQ_UINT),
+    PAYLOAD(state, bytes),
+    FIELD(state, previous, KQ_UINT),
+};
+
+static const kq_field stream_fields[] = {
+    TIMES,
+    FIELD(stream, version, KQ_UINT),
+    FIELD(stream, stream, KQ_STRING),
+    FIELD(stream, change, KQ_UINT),
+    FIELD(stream, reason, KQ_STRING),
+};
+
+static const struct {
+    const char *name;
+    kq_schema schema;
+} types[KQ_EVENT_TYPE_END] = {
+    [KQ_EVENT_EPOCH] = {"epoch", KQ_FIELDS(epoch_fields)},
+    [KQ_EVENT_PIPELINE] = {"pipeline", KQ_FIELDS(pipeline_fields)},
+    [KQ_EVENT_ACTIVATED] = {"activated", KQ_FIELDS(activated_fields)},
+    [KQ_EVENT_QUEUE] = {"queue", KQ_FIELDS(queue_fields)},
+    [KQ_EVENT_PLATFORM] = {"platform", KQ_FIELDS(platform_fields)},
+    [KQ_EVENT_REQUEST] = {"request", KQ_FIELDS(request_fields)},
+    [KQ_EVENT_ACCEPTED] = {"accepted", KQ_FIELDS(accepted_fields)},
+    [KQ_EVENT_LEASED] = {"leased", KQ_FIELDS(leased_fields)},
+    [KQ_EVENT_RETURNED] = {"returned", KQ_FIELDS(returned_fields)},
+    [KQ_EVENT_FINISHED] = {"finished", KQ_FIELDS(finished_fields)},
+    [KQ_EVENT_STATE] = {"state", KQ_FIELDS(state_fields)},
+    [KQ_EVENT_STREAM] = {"stream", KQ_FIELDS(stream_fields)},
+};
+
+const char *kq_event_name(kq_event_type type)
+{
+    return types[type].name;
+}
+
+void kq_event_encode(const kq_event *event, kq_buffer *out)
+{
+    kq_record_write_row(types[event->type].schema, event->type, event, out);
+}
+
+bool kq_event_decode(kq_event *event, kq_bytes bytes, kq_unpacker *unpacker, kq_error *err)
+{
+    uint64_t type;
+    kq_list row;
+    const kq_value *value = kq_unpack(unpacker, bytes, err);
+    if (!value || !kq_record_open_row(value, &type, &row, err))
+        return false;
+    if (type == 0 || type >= KQ_EVENT_TYPE_END)
+        return kq_fail(err, KQ_ERR_INVALID, "unknown type %" PRIu64, type);
+    memset(event, 0, sizeof *event);
+    event->type = (kq_event_type)type;
+    return kq_record_read_row(types[type].schema, row, event, err);
+}

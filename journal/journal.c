@@ -1,0 +1,403 @@
+#include "journal/journal.h"
+
+#include <glib.h>
+#include <inttypes.h>
+
+#include "common/digest.h"
+#include "journal/segments.h"
+
+enum {
+    CACHED_BLOCKS = 96, /* durable ones; those that are not yet durable all stay */
+    SPARE_BLOCKS = 32,
+    USUAL_EVENT_BYTES = 256,
+};
+
+/* Stands before each event. One with no event ends the block, so a shortened block shows. */
+typedef struct {
+    uint32_t size;
+    uint32_t checksum;
+} frame;
+
+struct kq_journal {
+    kq_storage *storage;
+    uint64_t end;
+    uint64_t sealed_end;
+    uint64_t durable_end;
+
+    GPtrArray *recent; /* the blocks just before `end`, in order */
+    GPtrArray *spare;
+    kq_block *open_events;
+    kq_block *open_payloads;
+    size_t open_bytes;
+
+    kq_buffer encoded;
+    kq_buffer fetched;
+    kq_unpacker unpacker;
+};
+
+struct kq_commit {
+    kq_journal *journal;
+    size_t count;
+    kq_block *blocks[];
+};
+
+kq_journal *kq_journal_new(kq_storage *storage)
+{
+    kq_journal *journal = g_new0(kq_journal, 1);
+    journal->storage = storage;
+    journal->end = storage->end_block;
+    journal->sealed_end = storage->end_block;
+    journal->durable_end = storage->end_block;
+    journal->recent = g_ptr_array_new_with_free_func(g_free);
+    journal->spare = g_ptr_array_new_with_free_func(g_free);
+    return journal;
+}
+
+kq_journal *kq_journal_open(const char *dir, kq_error *err)
+{
+    kq_storage *storage = kq_segments_open(dir, err);
+    return storage ? kq_journal_new(storage) : NULL;
+}
+
+void kq_journal_close(kq_journal *journal)
+{
+    if (!journal)
+        return;
+    journal->storage->close(journal->storage);
+    g_ptr_array_unref(journal->recent);
+    g_ptr_array_unref(journal->spare);
+    kq_buffer_free(&journal->encoded);
+    kq_buffer_free(&journal->fetched);
+    kq_unpacker_free(&journal->unpacker);
+    g_free(journal);
+}
+
+kq_storage *kq_journal_storage(const kq_journal *journal)
+{
+    return journal->storage;
+}
+
+uint64_t kq_journal_end(const kq_journal *journal)
+{
+    return journal->end;
+}
+
+uint64_t kq_journal_durable_end(const kq_journal *journal)
+{
+    return journal->durable_end;
+}
+
+size_t kq_journal_open_bytes(const kq_journal *journal)
+{
+    return journal->open_bytes;
+}
+
+/* ---- Appending ---- */
+
+static kq_block *open_block(kq_journal *journal, kq_block_kind kind)
+{
+    GPtrArray *spare = journal->spare;
+    kq_block *block = spare->len ? g_ptr_array_steal_index(spare, spare->len - 1)
+                                 : g_malloc(sizeof *block + KQ_BLOCK_BYTES);
+    *block = (kq_block){.number = journal->end++, .kind = kind, .data = (uint8_t *)(block + 1)};
+    g_ptr_array_add(journal->recent, block);
+    return block;
+}
+
+static kq_address end_of(const kq_block *block)
+{
+    return kq_address_of(block->number, block->size);
+}
+
+static void put_bytes(kq_journal *journal, kq_block *block, kq_bytes bytes)
+{
+    if (bytes.size)
+        memcpy(block->data + block->size, bytes.data, bytes.size);
+    block->size += bytes.size;
+    journal->open_bytes += bytes.size;
+}
+
+/* Seeded by the address, so that a sound event in the wrong place is damage too. */
+static uint32_t checksum(kq_bytes body, kq_address address)
+{
+    return (uint32_t)kq_digest_seeded(body, address);
+}
+
+static void put_frame(kq_journal *journal, kq_bytes body)
+{
+    frame header = {(uint32_t)body.size, checksum(body, end_of(journal->open_events))};
+    put_bytes(journal, journal->open_events, (kq_bytes){&header, sizeof header});
+    put_bytes(journal, journal->open_events, body);
+}
+
+static void close_events(kq_journal *journal)
+{
+    if (journal->open_events)
+        put_frame(journal, (kq_bytes){0});
+    journal->open_events = NULL;
+}
+
+void kq_journal_append(kq_journal *journal, kq_event *event)
+{
+    journal->encoded.size = 0;
+    kq_event_encode(event, &journal->encoded);
+    size_t needed_bytes = journal->encoded.size + 2 * sizeof(frame);
+    g_assert(needed_bytes <= KQ_BLOCK_BYTES);
+    if (!journal->open_events || journal->open_events->size + needed_bytes > KQ_BLOCK_BYTES) {
+        close_events(journal);
+        journal->open_events = open_block(journal, KQ_EVENT_BLOCK);
+    }
+    event->address = end_of(journal->open_events);
+    put_frame(journal, kq_buffer_bytes(&journal->encoded));
+}
+
+/* A payload that does not fit starts a block. One larger than a block fills consecutive ones, so
+ * its addresses run on without a gap. */
+kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes)
+{
+    kq_payload payload = {.size = bytes.size, .digest = kq_digest(bytes)};
+    for (size_t done = 0; done < bytes.size; done += KQ_BLOCK_BYTES) {
+        size_t size = MIN(bytes.size - done, (size_t)KQ_BLOCK_BYTES);
+        if (!journal->open_payloads || journal->open_payloads->size + size > KQ_BLOCK_BYTES)
+            journal->open_payloads = open_block(journal, KQ_PAYLOAD_BLOCK);
+        if (done == 0)
+            payload.address = end_of(journal->open_payloads);
+        put_bytes(journal, journal->open_payloads, kq_bytes_slice(bytes, done, size));
+    }
+    return payload;
+}
+
+/* ---- Committing ---- */
+
+kq_commit *kq_journal_seal(kq_journal *journal)
+{
+    size_t count = journal->end - journal->sealed_end;
+    if (count == 0)
+        return NULL;
+    close_events(journal);
+    journal->open_payloads = NULL;
+    journal->open_bytes = 0;
+    journal->sealed_end = journal->end;
+
+    kq_commit *commit = g_malloc(sizeof *commit + count * sizeof commit->blocks[0]);
+    commit->journal = journal;
+    commit->count = count;
+    memcpy(commit->blocks, journal->recent->pdata + journal->recent->len - count,
+           count * sizeof commit->blocks[0]);
+    return commit;
+}
+
+bool kq_commit_write(kq_commit *commit, kq_error *err)
+{
+    kq_storage *storage = commit->journal->storage;
+    return storage->write(storage, commit->blocks, commit->count, err);
+}
+
+static void trim_cache(kq_journal *journal)
+{
+    GPtrArray *recent = journal->recent;
+    size_t durable = recent->len - (journal->end - journal->durable_end);
+    size_t surplus = durable > CACHED_BLOCKS ? durable - CACHED_BLOCKS : 0;
+    for (size_t i = 0; i < surplus && journal->spare->len < SPARE_BLOCKS; i++)
+        g_ptr_array_add(journal->spare, g_steal_pointer(&recent->pdata[i]));
+    g_ptr_array_remove_range(recent, 0, surplus);
+}
+
+void kq_commit_settle(kq_commit *commit)
+{
+    kq_journal *journal = commit->journal;
+    g_assert(commit->blocks[0]->number == journal->durable_end);
+    journal->durable_end += commit->count;
+    trim_cache(journal);
+    kq_commit_free(commit);
+}
+
+void kq_commit_free(kq_commit *commit)
+{
+    g_free(commit);
+}
+
+bool kq_journal_sync(kq_journal *journal, kq_error *err)
+{
+    kq_commit *commit = kq_journal_seal(journal);
+    if (commit && !kq_commit_write(commit, err)) {
+        kq_commit_free(commit);
+        return false;
+    }
+    if (commit)
+        kq_commit_settle(commit);
+    return true;
+}
+
+/* ---- Reading ---- */
+
+/* As kq_storage's read, from memory where the block is recent. */
+static bool fetch(kq_journal *journal, kq_address address, kq_block_kind kind, void *out,
+                  size_t *size, kq_error *err)
+{
+    uint64_t number = kq_address_block(address);
+    uint64_t first_recent = journal->end - journal->recent->len;
+    if (number >= journal->end)
+        return kq_fail(err, KQ_ERR_CORRUPT, "it lies past the end of the journal");
+    if (number < first_recent)
+        return journal->storage->read(journal->storage, address, kind, out, size, err);
+    const kq_block *block = journal->recent->pdata[number - first_recent];
+    size_t offset = kq_address_offset(address);
+    *size = block->kind == kind && offset < block->size ? MIN(*size, block->size - offset) : 0;
+    memcpy(out, block->data + offset, *size);
+    return true;
+}
+
+static bool fail_at(kq_error *err, const char *what, kq_address address)
+{
+    if (err->code == KQ_ERR_INVALID)
+        err->code = KQ_ERR_CORRUPT;
+    return kq_fail_in(err, "journal %s at %" PRIu64 ":%zu", what, kq_address_block(address),
+                      kq_address_offset(address));
+}
+
+/* The bytes that the frame at the start of `bytes` claims to fill. */
+static size_t framed_size(kq_bytes bytes)
+{
+    frame header = {0};
+    if (bytes.size >= sizeof header)
+        memcpy(&header, bytes.data, sizeof header);
+    return sizeof header + header.size;
+}
+
+static bool open_frame(kq_bytes bytes, kq_address address, kq_bytes *body, kq_error *err)
+{
+    frame header;
+    if (framed_size(bytes) > bytes.size)
+        return kq_fail(err, KQ_ERR_CORRUPT, "it runs past the end of its block");
+    memcpy(&header, bytes.data, sizeof header);
+    *body = kq_bytes_slice(bytes, sizeof header, header.size);
+    return header.checksum == checksum(*body, address) ||
+           kq_fail(err, KQ_ERR_CORRUPT, "the checksum is wrong");
+}
+
+static bool fetch_events(kq_journal *journal, kq_address address, size_t size, kq_buffer *out,
+                         kq_error *err)
+{
+    out->size = 0;
+    void *space = kq_buffer_extend(out, MIN(size, (size_t)KQ_BLOCK_BYTES));
+    return fetch(journal, address, KQ_EVENT_BLOCK, space, &out->size, err);
+}
+
+static bool read_event(kq_journal *journal, kq_address address, kq_event *event, kq_error *err)
+{
+    kq_buffer *fetched = &journal->fetched;
+    kq_bytes body;
+    if (!fetch_events(journal, address, USUAL_EVENT_BYTES, fetched, err))
+        return false;
+    size_t size = framed_size(kq_buffer_bytes(fetched));
+    return (size <= fetched->size || fetch_events(journal, address, size, fetched, err)) &&
+           open_frame(kq_buffer_bytes(fetched), address, &body, err) &&
+           kq_event_decode(event, body, &journal->unpacker, err);
+}
+
+bool kq_journal_read(kq_journal *journal, kq_address address, kq_event_type type, kq_event *event,
+                     kq_error *err)
+{
+    if (!read_event(journal, address, event, err))
+        return fail_at(err, "event", address);
+    event->address = address;
+    if (type == 0 || event->type == type)
+        return true;
+    kq_error_set(err, KQ_ERR_CORRUPT, "expected the type %s, found %s", kq_event_name(type),
+                 kq_event_name(event->type));
+    return fail_at(err, "event", address);
+}
+
+static bool load_payload(kq_journal *journal, const kq_payload *payload, uint8_t *out,
+                         kq_error *err)
+{
+    for (size_t done = 0, size = 0; done < payload->size; done += size) {
+        size = payload->size - done;
+        if (!fetch(journal, payload->address + done, KQ_PAYLOAD_BLOCK, out + done, &size, err))
+            return false;
+        if (size == 0)
+            return kq_fail(err, KQ_ERR_CORRUPT, "it runs past the end of its block");
+    }
+    return payload->size == 0 || kq_digest((kq_bytes){out, payload->size}) == payload->digest ||
+           kq_fail(err, KQ_ERR_CORRUPT, "the checksum is wrong");
+}
+
+bool kq_journal_load(kq_journal *journal, const kq_payload *payload, void *out, kq_error *err)
+{
+    return load_payload(journal, payload, out, err) || fail_at(err, "payload", payload->address);
+}
+
+static bool load_link(kq_journal *journal, const kq_link *link, uint8_t *inputs, kq_error *err)
+{
+    g_autofree uint8_t *outputs = g_malloc(link->outputs.size + 1);
+    if (link->from + link->size > link->outputs.size)
+        return kq_fail(err, KQ_ERR_CORRUPT, "job %" PRIu64 " has no such output", link->job);
+    if (!kq_journal_load(journal, &link->outputs, outputs, err))
+        return kq_fail_in(err, "the outputs of job %" PRIu64, link->job);
+    memcpy(inputs + link->to, outputs + link->from, link->size);
+    return true;
+}
+
+bool kq_journal_load_inputs(kq_journal *journal, const kq_payload *own, kq_bytes links, void *out,
+                            kq_error *err)
+{
+    uint8_t *inputs = out;
+    size_t size = own->size;
+    if (!kq_journal_load(journal, own, inputs, err))
+        return false;
+    for (size_t i = 0; i < kq_link_count(links); i++) {
+        kq_link link = kq_link_at(links, i);
+        if (link.to > size)
+            return kq_fail(err, KQ_ERR_CORRUPT, "a linked input lies outside the job");
+        memmove(inputs + link.to + link.size, inputs + link.to, size - link.to);
+        size += link.size;
+        if (!load_link(journal, &link, inputs, err))
+            return false;
+    }
+    return true;
+}
+
+typedef struct {
+    kq_event_visitor *visit;
+    void *data;
+    kq_unpacker unpacker;
+} scanner;
+
+static bool scan_block(scanner *scan, uint64_t number, kq_bytes block, kq_error *err)
+{
+    for (size_t offset = 0;;) {
+        kq_address address = kq_address_of(number, offset);
+        kq_bytes body;
+        kq_event event;
+        if (!open_frame(kq_bytes_slice(block, offset, block.size - offset), address, &body, err))
+            return fail_at(err, "event", address);
+        if (body.size == 0)
+            return true;
+        if (!kq_event_decode(&event, body, &scan->unpacker, err))
+            return fail_at(err, "event", address);
+        event.address = address;
+        if (!scan->visit(&event, scan->data, err))
+            return false;
+        offset += sizeof(frame) + body.size;
+    }
+}
+
+bool kq_journal_scan(kq_journal *journal, uint64_t first_block, kq_event_visitor *visit, void *data,
+                     kq_error *err)
+{
+    scanner scan = {visit, data, {0}};
+    kq_buffer block = {0};
+    bool ok = true;
+    uint64_t end = journal->sealed_end;
+    for (uint64_t number = MAX(first_block, KQ_FIRST_BLOCK); ok && number < end; number++) {
+        kq_address address = kq_address_of(number, 0);
+        ok = fetch_events(journal, address, KQ_BLOCK_BYTES, &block, err) ||
+             fail_at(err, "block", address);
+        if (ok && block.size > 0)
+            ok = scan_block(&scan, number, kq_buffer_bytes(&block), err);
+    }
+    kq_buffer_free(&block);
+    kq_unpacker_free(&scan.unpacker);
+    return ok;
+}

@@ -1,0 +1,58 @@
+/* The append-only log of events and payloads. Appending fills blocks in memory; a commit hands
+ * them to the storage, on any thread, while the next ones fill. All else belongs to one thread.
+ * Every read is checked, and damage is KQ_ERR_CORRUPT with the address. */
+#pragma once
+
+#include "journal/event.h"
+
+typedef struct kq_journal kq_journal;
+
+/* Takes over the storage. */
+kq_journal *kq_journal_new(kq_storage *storage);
+
+/* The journal in a data folder as it is now, for reading. Safe beside a live broker. */
+kq_journal *kq_journal_open(const char *dir, kq_error *err);
+
+void kq_journal_close(kq_journal *journal); /* Accepts NULL. Does not commit. */
+kq_storage *kq_journal_storage(const kq_journal *journal);
+
+/* Both copy, and what they add can be read back at once. The first sets event->address. */
+void kq_journal_append(kq_journal *journal, kq_event *event);
+kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes);
+
+/* Reads an event that must be of that type, or of any if it is 0. Its strings die at the next
+ * kq_journal_read. */
+bool kq_journal_read(kq_journal *journal, kq_address address, kq_event_type type, kq_event *event,
+                     kq_error *err);
+
+/* Fills `out` with payload->size bytes. */
+bool kq_journal_load(kq_journal *journal, const kq_payload *payload, void *out, kq_error *err);
+
+/* Fills `out` with a job's packed inputs: its own, and those that `links` take from other jobs. */
+bool kq_journal_load_inputs(kq_journal *journal, const kq_payload *own, kq_bytes links, void *out,
+                            kq_error *err);
+
+/* Calls `visit` for each event from the block `first_block` on, in order, until one gives false.
+ * A visit may read from the journal, and its event lasts as long as the call. */
+typedef bool kq_event_visitor(const kq_event *event, void *data, kq_error *err);
+bool kq_journal_scan(kq_journal *journal, uint64_t first_block, kq_event_visitor *visit, void *data,
+                     kq_error *err);
+
+/* All that has been appended is durable once kq_journal_durable_end reaches kq_journal_end. */
+uint64_t kq_journal_end(const kq_journal *journal);
+uint64_t kq_journal_durable_end(const kq_journal *journal);
+
+/* Bytes that are in no commit yet. */
+size_t kq_journal_open_bytes(const kq_journal *journal);
+
+typedef struct kq_commit kq_commit;
+
+/* Closes the open blocks as one atomic commit; NULL if there are none. Commits must be written,
+ * and then settled, in the order sealed. Only writing may happen on another thread. */
+kq_commit *kq_journal_seal(kq_journal *journal);
+bool kq_commit_write(kq_commit *commit, kq_error *err);
+void kq_commit_settle(kq_commit *commit); /* after a successful write; frees it */
+void kq_commit_free(kq_commit *commit);   /* instead, after a failed one */
+
+/* Seals, writes and settles on this thread. */
+bool kq_journal_sync(kq_journal *journal, kq_error *err);
