@@ -18,6 +18,27 @@ char *kq_endpoint_of_dir(const char *dir)
     return g_strconcat(IPC_SCHEME, absolute, "/broker.sock", NULL);
 }
 
+static const char *setting(const char *variable)
+{
+    const char *value = g_getenv(variable);
+    return value && *value ? value : NULL;
+}
+
+char *kq_dir_choose(const char *dir)
+{
+    if (!dir)
+        dir = setting("KERNQ_DIR");
+    return dir ? g_strdup(dir) : g_build_filename(g_get_user_state_dir(), "kernq", NULL);
+}
+
+char *kq_endpoint_choose(const char *endpoint, const char *dir)
+{
+    if (!endpoint && !dir)
+        endpoint = setting("KERNQ_ENDPOINT");
+    g_autofree char *folder = kq_dir_choose(dir);
+    return endpoint ? g_strdup(endpoint) : kq_endpoint_of_dir(folder);
+}
+
 static bool check_endpoint(const char *endpoint, kq_error *err)
 {
     const size_t max_bytes = sizeof((struct sockaddr_un){0}.sun_path) - 1;
@@ -49,15 +70,24 @@ static bool set_option(void *socket, int option, int value)
     return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
 }
 
-void *kq_socket_connect(void *context, const char *endpoint, kq_error *err)
+void *kq_socket_dealer(void *context)
 {
-    if (!check_endpoint(endpoint, err))
-        return NULL;
     void *socket = zmq_socket(context, ZMQ_DEALER);
     if (socket && set_option(socket, ZMQ_SNDHWM, 0) && set_option(socket, ZMQ_RCVHWM, 0) &&
         set_option(socket, ZMQ_RECONNECT_IVL, RECONNECT_MS) &&
         set_option(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_MAX_MS) &&
-        set_option(socket, ZMQ_LINGER, LINGER_MS) && zmq_connect(socket, endpoint) == 0)
+        set_option(socket, ZMQ_LINGER, LINGER_MS))
+        return socket;
+    g_clear_pointer(&socket, zmq_close);
+    return NULL;
+}
+
+void *kq_socket_connect(void *context, const char *endpoint, kq_error *err)
+{
+    if (!check_endpoint(endpoint, err))
+        return NULL;
+    void *socket = kq_socket_dealer(context);
+    if (socket && zmq_connect(socket, endpoint) == 0)
         return socket;
     kq_error_set(err, KQ_ERR_IO, "connect to %s: %s", endpoint, zmq_strerror(errno));
     if (socket)

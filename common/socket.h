@@ -9,12 +9,20 @@
 /* "ipc://DIR/broker.sock", with DIR made absolute. Release with g_free. */
 char *kq_endpoint_of_dir(const char *dir);
 
+/* `dir`, else $KERNQ_DIR, else $XDG_STATE_HOME/kernq. Release with g_free. */
+char *kq_dir_choose(const char *dir);
+
+/* `endpoint`, else the socket in `dir`, else $KERNQ_ENDPOINT, else the socket in the default
+ * folder. Release with g_free. */
+char *kq_endpoint_choose(const char *endpoint, const char *dir);
+
 /* The socket file that an endpoint names. NULL for any transport but ipc, since none of the
  * others has authentication, and for a path that no socket file can have. */
 const char *kq_endpoint_path(const char *endpoint, kq_error *err);
 
 /* A DEALER that reconnects quickly by itself, queues without limit and lingers briefly. */
 void *kq_socket_connect(void *context, const char *endpoint, kq_error *err);
+void *kq_socket_dealer(void *context); /* The same, not yet connected. NULL with errno set. */
 
 /* Makes a message of the buffer's memory, without a copy, and leaves the buffer empty. */
 void kq_message_take(zmq_msg_t *message, kq_buffer *buffer);

@@ -1,0 +1,533 @@
+#include "client/exchange.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "client/convert.h"
+#include "common/clock.h"
+#include "common/digest.h"
+#include "common/limits.h"
+#include "common/status.h"
+
+/* The more requests the broker already has, the less it costs to let the next one fill. */
+#define GATHER_US_PER_REQUEST 100
+#define MAX_GATHER_US KQ_MS
+
+#define FIRST_BACKOFF_US (2 * KQ_MS)
+#define MAX_BACKOFF_US (250 * KQ_MS)
+
+void kq_exchange_init(kq_exchange *exchange, kq_uplink *uplink, int64_t connect_us,
+                      int64_t patience_us)
+{
+    *exchange = (kq_exchange){
+        .uplink = uplink,
+        .producer = kq_random_id(),
+        .in_flight = g_hash_table_new(g_int64_hash, g_int64_equal),
+        .patience_us = patience_us,
+        .offline_limit_us = connect_us,
+        .send_alarm_us = KQ_NEVER,
+        .expiry_alarm_us = KQ_NEVER,
+        .deliveries = g_array_new(false, false, sizeof(kq_delivery)),
+        .errors = g_ptr_array_new_with_free_func(g_free),
+    };
+}
+
+void kq_exchange_clear(kq_exchange *exchange)
+{
+    g_hash_table_unref(exchange->in_flight);
+    g_array_unref(exchange->deliveries);
+    g_ptr_array_unref(exchange->errors);
+}
+
+/* --- Answers -------------------------------------------------------------------------------- */
+
+/* Ends the request's duty to a ticket. */
+static void release(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket)
+{
+    if (kq_outgoing_adds_jobs(request))
+        exchange->intake_bytes -= ticket->size;
+    ticket->receive = NULL;
+}
+
+static void settle(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket,
+                   const kq_value *answer, const kernq_error *err)
+{
+    if (!ticket->receive)
+        return;
+    kq_delivery delivery = {*ticket, answer, err};
+    g_array_append_val(exchange->deliveries, delivery);
+    release(exchange, request, ticket);
+}
+
+/* A copy that lasts until it has been delivered. */
+static kernq_error *keep_error(kq_exchange *exchange, const kernq_error *err)
+{
+    kernq_error *copy = g_memdup2(err, sizeof *err);
+    g_ptr_array_add(exchange->errors, copy);
+    return copy;
+}
+
+void kq_exchange_forget_deliveries(kq_exchange *exchange)
+{
+    g_array_set_size(exchange->deliveries, 0);
+    g_ptr_array_set_size(exchange->errors, 0);
+}
+
+static bool is_in_doubt(const kq_outgoing *request)
+{
+    return request->ref || request->was_lost || request->ask == KQ_ASK_RESULTS;
+}
+
+/* --- The lists ------------------------------------------------------------------------------ */
+
+static void recall(kq_exchange *exchange, kq_outgoing *request)
+{
+    g_hash_table_remove(exchange->in_flight, &request->ref);
+    request->ref = 0;
+}
+
+static void retire(kq_exchange *exchange, kq_outgoing *request)
+{
+    recall(exchange, request);
+    if (kq_outgoing_adds_jobs(request)) {
+        g_queue_unlink(&exchange->intake, &request->link);
+        exchange->send_alarm_us = 0; /* others may have waited for it */
+    } else {
+        g_queue_unlink(&exchange->queries, &request->link);
+    }
+    kq_outgoing_free(request);
+}
+
+static void retire_if_unwanted(kq_exchange *exchange, kq_outgoing *request)
+{
+    if (!kq_outgoing_is_wanted(request))
+        retire(exchange, request);
+}
+
+static void fail_request(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err)
+{
+    kernq_error *kept = keep_error(exchange, err);
+    kept->in_doubt |= is_in_doubt(request);
+    for (size_t i = 0; i < request->tickets->len; i++)
+        settle(exchange, request, kq_outgoing_ticket(request, i), NULL, kept);
+    retire(exchange, request);
+}
+
+void kq_exchange_abort(kq_exchange *exchange)
+{
+    kernq_error err;
+    kq_client_fail(&err, KERNQ_CLOSED, "the client was closed before the answer came");
+    while (exchange->intake.head)
+        fail_request(exchange, exchange->intake.head->data, &err);
+    while (exchange->queries.head)
+        fail_request(exchange, exchange->queries.head->data, &err);
+}
+
+/* --- Time limits ---------------------------------------------------------------------------- */
+
+static int64_t expiry_us(const kq_exchange *exchange, const kq_outgoing *request,
+                         const kq_ticket *ticket)
+{
+    bool awaits_room = kq_outgoing_adds_jobs(request) && !request->ref;
+    int64_t limit_us = awaits_room ? ticket->wait_until_us : ticket->deadline_us;
+    if (kq_uplink_is_connected(exchange->uplink))
+        return limit_us;
+    int64_t since_us = MAX(exchange->offline_since_us, request->created_us);
+    return MIN(limit_us, since_us + exchange->offline_limit_us);
+}
+
+static void explain_absence(const kq_exchange *exchange, kernq_error *err)
+{
+    kq_error unused;
+    const char *endpoint = kq_uplink_endpoint(exchange->uplink);
+    const char *path = kq_endpoint_path(endpoint, &unused);
+    if (exchange->offline_since_us)
+        kq_client_fail(err, KERNQ_NO_BROKER, "the broker at %s went away and has not come back",
+                       endpoint);
+    else if (path && access(path, W_OK) != 0 && errno == EACCES)
+        kq_client_fail(err, KERNQ_DENIED, "this user has no permission to use %s", endpoint);
+    else
+        kq_client_fail(err, KERNQ_NO_BROKER, "no broker at %s; `kernq up` starts one", endpoint);
+}
+
+static const kernq_error *explain_expiry(kq_exchange *exchange, const kq_outgoing *request)
+{
+    const kq_outgoing *oldest = g_queue_peek_head(&exchange->intake);
+    kernq_error err;
+    if (!kq_uplink_is_connected(exchange->uplink))
+        explain_absence(exchange, &err);
+    else if (kq_outgoing_adds_jobs(request) && !request->ref && oldest->refusal)
+        err = *oldest->refusal;
+    else
+        kq_client_fail(&err, KERNQ_TIMEOUT, "the broker at %s did not answer in time",
+                       kq_uplink_endpoint(exchange->uplink));
+    err.in_doubt = is_in_doubt(request);
+    return keep_error(exchange, &err);
+}
+
+static void expire_tickets(kq_exchange *exchange, kq_outgoing *request, int64_t now_us)
+{
+    const kernq_error *err = NULL;
+    for (size_t i = 0; i < request->tickets->len; i++) {
+        kq_ticket *ticket = kq_outgoing_ticket(request, i);
+        if (!ticket->receive)
+            continue;
+        int64_t limit_us = expiry_us(exchange, request, ticket);
+        if (now_us < limit_us) {
+            exchange->expiry_alarm_us = MIN(exchange->expiry_alarm_us, limit_us);
+            continue;
+        }
+        if (!err)
+            err = explain_expiry(exchange, request);
+        settle(exchange, request, ticket, NULL, err);
+        request->is_stale = true;
+    }
+}
+
+/* From the tail, so that the oldest request's refusal is there to explain the others' wait. */
+static void expire_queue(kq_exchange *exchange, GQueue *queue, int64_t now_us)
+{
+    for (GList *link = queue->tail, *previous; link; link = previous) {
+        kq_outgoing *request = link->data;
+        previous = link->prev;
+        expire_tickets(exchange, request, now_us);
+        retire_if_unwanted(exchange, request);
+    }
+}
+
+static void watch_expiry(kq_exchange *exchange, const kq_outgoing *request, const kq_ticket *ticket)
+{
+    exchange->expiry_alarm_us =
+        MIN(exchange->expiry_alarm_us, expiry_us(exchange, request, ticket));
+}
+
+/* --- Sending -------------------------------------------------------------------------------- */
+
+static void transmit(kq_exchange *exchange, kq_outgoing *request, uint64_t follows, int64_t now_us)
+{
+    request->ref = ++exchange->last_ref;
+    if (kq_outgoing_adds_jobs(request) && !request->was_lost)
+        request->seq = ++exchange->last_seq;
+    g_hash_table_insert(exchange->in_flight, &request->ref, request);
+    kq_outgoing_send(request, exchange->producer, follows, now_us);
+}
+
+/* When a request that is not in flight may go. A full one takes all before it along. */
+static int64_t send_time_us(const kq_exchange *exchange, GList *link, size_t busy_requests)
+{
+    const kq_outgoing *request = link->data;
+    if (request->refusal)
+        return request->retry_us;
+    for (; link; link = link->next)
+        if (!kq_outgoing_is_open(link->data))
+            return 0;
+    int64_t gather_us = (int64_t)busy_requests * GATHER_US_PER_REQUEST;
+    return exchange->last_send_us + MIN(gather_us, MAX_GATHER_US);
+}
+
+/* Requests go in the order of their calls. One that was refused goes alone until it passes, so
+ * that a full queue is not flooded. */
+static void send_intake(kq_exchange *exchange)
+{
+    int64_t now_us = kq_clock_us();
+    uint64_t follows = 0;
+    size_t busy_requests = 0;
+    bool has_sent = false;
+    exchange->send_alarm_us = KQ_NEVER;
+    if (!kq_uplink_is_connected(exchange->uplink))
+        return;
+    for (GList *link = exchange->intake.head; link; link = link->next) {
+        kq_outgoing *request = link->data;
+        if (request->ref) {
+            busy_requests++;
+        } else {
+            int64_t due_us = send_time_us(exchange, link, busy_requests);
+            if (now_us < due_us) {
+                exchange->send_alarm_us = due_us;
+                break;
+            }
+            transmit(exchange, request, request->has_streams ? follows : 0, now_us);
+            has_sent = true;
+        }
+        if (request->refusal)
+            break;
+        if (request->has_streams)
+            follows = request->seq;
+    }
+    if (has_sent)
+        exchange->last_send_us = now_us;
+}
+
+void kq_exchange_tick(kq_exchange *exchange)
+{
+    int64_t now_us = kq_clock_us();
+    if (now_us >= exchange->expiry_alarm_us) {
+        exchange->expiry_alarm_us = KQ_NEVER;
+        expire_queue(exchange, &exchange->intake, now_us);
+        expire_queue(exchange, &exchange->queries, now_us);
+    }
+    if (now_us >= exchange->send_alarm_us)
+        send_intake(exchange);
+}
+
+/* --- Calls ---------------------------------------------------------------------------------- */
+
+static bool name_one_pipeline(const char *a, const char *b)
+{
+    return kq_bytes_equal((kq_bytes){a, strcspn(a, "@")}, (kq_bytes){b, strcspn(b, "@")});
+}
+
+/* A call may not overtake an earlier one for its pipeline, with which it may share a stream. */
+static kq_outgoing *find_open(const kq_exchange *exchange, kq_ask ask, const kernq_batch *batch)
+{
+    for (GList *link = exchange->intake.tail; link; link = link->prev) {
+        kq_outgoing *request = link->data;
+        if (!kq_outgoing_is_open(request))
+            break;
+        if (request->ask == ask && g_str_equal(request->pipeline, batch->pipeline) &&
+            g_strcmp0(request->queue, batch->queue) == 0)
+            return request;
+        if (name_one_pipeline(request->pipeline, batch->pipeline))
+            break;
+    }
+    return NULL;
+}
+
+void kq_exchange_add_jobs(kq_exchange *exchange, kq_ask ask, const kernq_batch *batch,
+                          kq_ticket ticket)
+{
+    kq_outgoing *request = find_open(exchange, ask, batch);
+    bool is_new = !request;
+    if (is_new) {
+        request = kq_outgoing_new(exchange->uplink, ask, batch->pipeline, batch->queue);
+        g_queue_push_tail_link(&exchange->intake, &request->link);
+    }
+    for (ticket.index = 0; ticket.index < batch->count; ticket.index++)
+        exchange->intake_bytes += kq_outgoing_add_job(request, &ticket, &batch->jobs[ticket.index]);
+    watch_expiry(exchange, request, &ticket);
+    if (is_new || !kq_outgoing_is_open(request))
+        send_intake(exchange);
+}
+
+static void start_query(kq_exchange *exchange, kq_outgoing *request)
+{
+    g_queue_push_tail_link(&exchange->queries, &request->link);
+    for (size_t i = 0; i < request->tickets->len; i++)
+        watch_expiry(exchange, request, kq_outgoing_ticket(request, i));
+    if (kq_uplink_is_connected(exchange->uplink))
+        transmit(exchange, request, 0, kq_clock_us());
+}
+
+void kq_exchange_add_ids(kq_exchange *exchange, kq_ask ask, const uint64_t *ids, size_t count,
+                         kq_ticket ticket)
+{
+    for (size_t first = 0; first < count; first += KQ_MAX_REQUEST_JOBS) {
+        kq_outgoing *request = kq_outgoing_new(exchange->uplink, ask, NULL, NULL);
+        size_t end = MIN(count, first + KQ_MAX_REQUEST_JOBS);
+        for (ticket.index = first; ticket.index < end; ticket.index++) {
+            ticket.id = ids[ticket.index];
+            kq_outgoing_add_id(request, &ticket);
+        }
+        start_query(exchange, request);
+    }
+}
+
+void kq_exchange_add_other(kq_exchange *exchange, const kq_value *map, kq_ticket ticket)
+{
+    kq_outgoing *request = kq_outgoing_new(exchange->uplink, KQ_ASK_OTHER, NULL, NULL);
+    kq_outgoing_add_fields(request, &ticket, map);
+    start_query(exchange, request);
+}
+
+/* --- The connection ------------------------------------------------------------------------- */
+
+void kq_exchange_on_connected(kq_exchange *exchange)
+{
+    exchange->offline_limit_us = exchange->patience_us;
+    send_intake(exchange);
+    for (GList *link = exchange->queries.head; link; link = link->next)
+        transmit(exchange, link->data, 0, kq_clock_us());
+}
+
+static void mark_lost(void *key G_GNUC_UNUSED, void *value, void *data G_GNUC_UNUSED)
+{
+    kq_outgoing *request = value;
+    request->ref = 0;
+    request->was_lost = true;
+}
+
+void kq_exchange_on_lost(kq_exchange *exchange)
+{
+    g_hash_table_foreach(exchange->in_flight, mark_lost, NULL);
+    g_hash_table_remove_all(exchange->in_flight);
+    exchange->offline_since_us = kq_clock_us();
+    exchange->expiry_alarm_us = 0;
+}
+
+/* --- Refusals ------------------------------------------------------------------------------- */
+
+/* The requests that follow a refused one are being refused too. They go again after it. */
+static void recall_followers(kq_exchange *exchange, const kq_outgoing *request)
+{
+    for (GList *link = request->link.next; request->has_streams && link; link = link->next) {
+        kq_outgoing *follower = link->data;
+        if (follower->has_streams)
+            recall(exchange, follower);
+    }
+}
+
+static void fail_call(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err)
+{
+    size_t index = kq_outgoing_ticket(request, err->job)->index;
+    size_t i = err->job - index;
+    kernq_error *kept = keep_error(exchange, err);
+    kept->job = (ptrdiff_t)index;
+    do
+        settle(exchange, request, kq_outgoing_ticket(request, i++), NULL, kept);
+    while (i < request->tickets->len && kq_outgoing_ticket(request, i)->index != 0);
+}
+
+/* Halving finds a size that fits, and keeps many bad jobs from costing a full resend each. */
+static bool halve(kq_exchange *exchange, kq_outgoing *request)
+{
+    kq_outgoing *later = kq_outgoing_split(request);
+    if (!later)
+        return false;
+    g_queue_insert_after_link(&exchange->intake, &request->link, &later->link);
+    retire_if_unwanted(exchange, later);
+    return true;
+}
+
+static void back_off(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err)
+{
+    g_free(request->refusal);
+    request->refusal = g_memdup2(err, sizeof *err);
+    request->refusal->job = -1;
+    int64_t longer_us = CLAMP(2 * request->backoff_us, FIRST_BACKOFF_US, MAX_BACKOFF_US);
+    request->backoff_us = halve(exchange, request) ? FIRST_BACKOFF_US : longer_us;
+    request->retry_us = kq_clock_us() + request->backoff_us;
+    exchange->expiry_alarm_us = 0; /* the time to wait for room may be up */
+}
+
+static void on_jobs_refused(kq_exchange *exchange, kq_outgoing *request, kernq_error *err,
+                            bool is_retryable)
+{
+    recall_followers(exchange, request);
+    exchange->send_alarm_us = 0;
+    if (err->job >= (ptrdiff_t)request->tickets->len)
+        err->job = -1;
+    if (is_retryable || err->job >= 0 || err->code == KERNQ_TOO_LARGE)
+        request->was_lost = false; /* a duplicate would not have been looked at */
+
+    if (is_retryable) {
+        back_off(exchange, request, err);
+    } else if (err->job >= 0) {
+        fail_call(exchange, request, err);
+        halve(exchange, request);
+    } else if (err->code != KERNQ_TOO_LARGE || !halve(exchange, request)) {
+        fail_request(exchange, request, err);
+        return;
+    }
+    retire_if_unwanted(exchange, request);
+}
+
+/* --- Replies -------------------------------------------------------------------------------- */
+
+typedef struct {
+    uint64_t ref;
+    bool ok;
+    const kq_value *error;
+    const kq_value *ids;
+    const kq_value *results;
+    const kq_value *rest;
+} wire_reply;
+
+static const kq_field reply_fields[] = {
+    KQ_FIELD(wire_reply, ref, KQ_UINT, .required = true),
+    KQ_FIELD(wire_reply, ok, KQ_FLAG, .required = true),
+    KQ_FIELD(wire_reply, error, KQ_ANY),
+    KQ_FIELD(wire_reply, ids, KQ_ANY),
+    KQ_FIELD(wire_reply, results, KQ_ANY),
+    KQ_FIELD(wire_reply, rest, KQ_ANY),
+};
+
+static kq_list list_of(const kq_value *value)
+{
+    bool is_list = value && value->type == MSGPACK_OBJECT_ARRAY;
+    return is_list ? (kq_list){value->via.array.ptr, value->via.array.size} : (kq_list){0};
+}
+
+/* The id of a job that is not final, or NULL. */
+static const kq_value *id_if_pending(const kq_value *result)
+{
+    const kq_value *status = kq_value_find(result, "status");
+    bool is_pending = status && status->type == MSGPACK_OBJECT_STR &&
+                      kq_status_is_pending(kq_status_from_name(kq_value_bytes(status)));
+    return is_pending ? kq_value_find(result, "id") : NULL;
+}
+
+/* Answers the tickets that it can, and asks again for the jobs that are pending or were left for
+ * the next page. */
+static void on_answers(kq_exchange *exchange, kq_outgoing *request, kq_list answers, kq_list rest)
+{
+    int64_t now_us = kq_clock_us();
+    kq_outgoing *sequel = NULL;
+    for (size_t i = 0; i < request->tickets->len; i++) {
+        kq_ticket *ticket = kq_outgoing_ticket(request, i);
+        bool is_answered = i < answers.count;
+        const kq_value *id =
+            is_answered ? id_if_pending(&answers.items[i]) : &rest.items[i - answers.count];
+        if (is_answered && (!id || now_us >= ticket->wait_until_us)) {
+            settle(exchange, request, ticket, &answers.items[i], NULL);
+        } else if (ticket->receive) {
+            if (!sequel)
+                sequel = kq_outgoing_new(exchange->uplink, KQ_ASK_RESULTS, NULL, NULL);
+            ticket->id = id->via.u64;
+            kq_outgoing_add_id(sequel, ticket);
+            release(exchange, request, ticket);
+        }
+    }
+    if (sequel) {
+        sequel->created_us = request->created_us;
+        start_query(exchange, sequel);
+    }
+    retire(exchange, request);
+}
+
+static void on_refusal(kq_exchange *exchange, kq_outgoing *request, const kq_value *refusal)
+{
+    kernq_error err;
+    bool is_retryable = kq_client_read_refusal(refusal, &err);
+    recall(exchange, request);
+    if (kq_outgoing_adds_jobs(request))
+        on_jobs_refused(exchange, request, &err, is_retryable);
+    else
+        fail_request(exchange, request, &err);
+}
+
+void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply)
+{
+    kq_error unused;
+    wire_reply wire = {0};
+    if (!kq_record_pick_map(KQ_SCHEMA(reply_fields), reply, &wire, &unused))
+        return;
+    kq_outgoing *request = g_hash_table_lookup(exchange->in_flight, &wire.ref);
+    if (!request)
+        return; /* it was recalled, or its callers have given up */
+
+    kq_list answers = list_of(request->ask == KQ_ASK_SUBMIT ? wire.ids : wire.results);
+    kq_list rest = list_of(wire.rest);
+    if (!wire.ok) {
+        on_refusal(exchange, request, wire.error ? wire.error : reply);
+    } else if (request->ask == KQ_ASK_OTHER) {
+        settle(exchange, request, kq_outgoing_ticket(request, 0), reply, NULL);
+        retire(exchange, request);
+    } else if (answers.count > 0 && answers.count + rest.count == request->tickets->len) {
+        on_answers(exchange, request, answers, rest);
+    } else {
+        kernq_error err;
+        kq_client_fail(&err, KERNQ_IO, "the broker answered for %zu jobs, and was asked about %u",
+                       answers.count + rest.count, request->tickets->len);
+        fail_request(exchange, request, &err);
+    }
+}
