@@ -35,9 +35,10 @@ typedef struct {
     uint64_t graph_launches;
     uint64_t captures;
     uint64_t evictions;
-    uint64_t eager_first_sight; /* these three say why a launch was not a graph */
+    uint64_t eager_first_sight; /* these four say why a launch was not a graph */
     uint64_t eager_graphs_off;
     uint64_t eager_capture_failed;
+    uint64_t eager_plugin;
     uint64_t cache_bytes;
     uint64_t memory_bytes; /* what the device has in all */
 } kq_device_stats;

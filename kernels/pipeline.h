@@ -8,7 +8,9 @@ typedef struct kq_pipeline kq_pipeline; /* immutable once parsed */
 
 enum {
     KQ_MAX_DIMS = 8,
-    KQ_MAX_PORTS = 64
+    KQ_MAX_PORTS = 64,
+    KQ_MAX_STEPS = 65536,
+    KQ_MAX_ELEMENTS = INT32_MAX /* of any one tensor */
 };
 
 /* One job's variable dimensions, in the order of declaration. The unused ones are 0. */

@@ -1,0 +1,31 @@
+# kernels.a holds the pipeline front end. Each backend is a module that only executors load.
+
+$(BUILD)/lib/kernels.a: $(call objects_of,$(wildcard kernels/*.c \
+	kernels/format/*.c kernels/plan/*.c kernels/ops/*.c))
+
+KQ_CPPFLAGS += $(call package_cflags,openblas kissfft-float) \
+	-DKQ_KISSFFT_VERSION='"$(shell pkg-config --silence-errors --modversion kissfft-float)"'
+MODULE_LIBS := $(call package_libs,glib-2.0 jansson libxxhash libsodium) -lm -ldl
+BACKENDS := $(BUILD)/libkernq-cpu.so
+
+$(BUILD)/libkernq-%.so:
+	@echo "  LINK  $@"
+	@$(LINK) -shared -Wl,-rpath,'$$ORIGIN' $(filter %.o,$^) $(filter %.a,$^) \
+		$(BACKEND_LIBS) $(MODULE_LIBS) -o $@
+
+CPU_OBJECTS := $(call objects_of,$(wildcard kernels/cpu/*.c))
+$(CPU_OBJECTS): KQ_CFLAGS += -ftree-vectorize -fno-math-errno -fno-trapping-math
+$(BUILD)/libkernq-cpu.so: BACKEND_LIBS := $(call package_libs,openblas kissfft-float)
+$(BUILD)/libkernq-cpu.so: $(CPU_OBJECTS) $(call archives,kernels common)
+
+$(BUILD)/tests/kernels/libtestplugin.so: $(call objects_of,tests/kernels/plugin/plugin.c)
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -shared $^ -ldl -o $@
+
+PRODUCTS += $(BACKENDS)
+TEST_PRODUCTS += $(BACKENDS) $(BUILD)/tests/kernels/libtestplugin.so
+
+# The suites load these at run time.
+$(patsubst %.c,$(BUILD)/%,$(wildcard tests/kernels/test_*.c)): | $(BACKENDS) examples \
+	$(BUILD)/tests/kernels/libtestplugin.so

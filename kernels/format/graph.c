@@ -1,0 +1,467 @@
+/* Reads a definition's JSON into values and steps. */
+#include "kernels/format/graph.h"
+
+#include "common/limits.h"
+#include "kernels/ops/op.h"
+
+enum {
+    MAX_VALUE_NAME_BYTES = 255,
+    MAX_STEP_PORTS = 1024,
+};
+
+#define MAX_LITERAL_BYTES (16 * KQ_MIB) /* all constants together, or one default */
+#define WORD G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
+
+typedef bool entry_reader(kq_pipeline *pipeline, const char *name, const json_t *spec,
+                          kq_error *err);
+
+/* Names that users meet also name files and appear in `name@version` and `name=value`. */
+static bool check_public_name(const char *name, kq_error *err)
+{
+    size_t length = strlen(name);
+    if (length <= KQ_MAX_NAME_BYTES && strspn(name, WORD) > 0 && strspn(name, WORD ".-") == length)
+        return true;
+    return kq_fail(err, KQ_ERR_INVALID,
+                   "expected a name of 1 to %d letters, digits, \"_\" and (after the first) \".\" "
+                   "or \"-\", got \"%.80s\"",
+                   KQ_MAX_NAME_BYTES, name);
+}
+
+static int last_value(const kq_pipeline *pipeline)
+{
+    return (int)pipeline->values->len - 1;
+}
+
+static bool define(kq_pipeline *pipeline, kq_value value, kq_error *err)
+{
+    if (!*value.name || strlen(value.name) > MAX_VALUE_NAME_BYTES)
+        return kq_fail(err, KQ_ERR_INVALID, "expected a name of 1 to %d bytes, got %zu",
+                       MAX_VALUE_NAME_BYTES, strlen(value.name));
+    g_array_append_val(pipeline->values, value);
+    void *number = GUINT_TO_POINTER(pipeline->values->len);
+    return g_hash_table_insert(pipeline->names, (char *)value.name, number) ||
+           kq_fail(err, KQ_ERR_INVALID, "\"%s\" is already defined", value.name);
+}
+
+static bool look_up(const kq_pipeline *pipeline, const json_t *name, int *index, kq_error *err)
+{
+    if (!json_is_string(name))
+        return kq_json_expected(name, "a tensor's name", err);
+    *index = GPOINTER_TO_INT(g_hash_table_lookup(pipeline->names, json_string_value(name))) - 1;
+    return *index >= 0 ||
+           kq_json_expected(name, "an input, weight, constant, state or earlier output", err);
+}
+
+/* Only inputs may have shapes that vary. */
+static bool read_type(const kq_pipeline *pipeline, kq_value *value, const char *const *fields,
+                      kq_error *err)
+{
+    static const kq_scope no_dims;
+    const kq_scope *scope = value->origin == KQ_FROM_INPUT ? &pipeline->largest : &no_dims;
+    if (!kq_json_fields(value->spec, fields, err))
+        return false;
+    if (kq_expression_type(value->spec, scope, &value->dtype, &value->shape, err))
+        return true;
+    if (kq_expression_type(value->spec, &pipeline->largest, &value->dtype, &value->shape, err))
+        kq_json_mismatch(json_object_get(value->spec, "shape"), "a fixed shape", err);
+    return false;
+}
+
+static bool read_dim(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
+{
+    kq_scope *scope = &pipeline->largest;
+    int64_t most;
+    if (!check_public_name(name, err) || !kq_json_integer(spec, 1, KQ_MAX_ELEMENTS, &most, err))
+        return false;
+    if (g_ascii_isdigit(*name) || strpbrk(name, ".-"))
+        return kq_fail(err, KQ_ERR_INVALID, "expected a name that can stand in an expression");
+    scope->names[scope->count] = name;
+    scope->dims.values[scope->count++] = (uint32_t)most;
+    return true;
+}
+
+static bool check_literal_bytes(size_t size, kq_error *err)
+{
+    return size <= MAX_LITERAL_BYTES ||
+           kq_fail(err, KQ_ERR_TOO_LARGE, "expected at most %zu bytes, got %zu; use a weights file",
+                   MAX_LITERAL_BYTES, size);
+}
+
+static bool read_default(kq_input *input, const kq_value *value, bool is_fixed, kq_error *err)
+{
+    const json_t *values = json_object_get(value->spec, "default");
+    size_t size = kq_tensor_bytes(value->dtype, &value->shape);
+    if (!values)
+        return true;
+    if (!is_fixed)
+        return kq_fail(err, KQ_ERR_INVALID, "only an input of fixed shape can have one");
+    if (!check_literal_bytes(size, err))
+        return false;
+    void *elements = g_malloc(size + 1);
+    input->fallback = (kq_bytes){elements, size};
+    return kq_json_elements(values, value->dtype, kq_shape_count(&value->shape), elements, err);
+}
+
+static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
+{
+    kq_value value = {.name = name, .origin = KQ_FROM_INPUT, .spec = spec};
+    if (!check_public_name(name, err) ||
+        !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "default"), err) ||
+        !define(pipeline, value, err))
+        return false;
+    size_t index = pipeline->signature.input_count++;
+    kq_input_form *form = &pipeline->input_forms[index];
+    *form = (kq_input_form){.value = last_value(pipeline), .is_fixed = true};
+    for (int axis = 0; axis < value.shape.rank; axis++) {
+        const char *text = json_string_value(json_array_get(json_object_get(spec, "shape"), axis));
+        form->dims[axis] = kq_scope_find(&pipeline->largest, kq_text(text));
+        form->is_fixed &= !text;
+    }
+    pipeline->inputs[index] = (kq_input){.name = name, .dtype = value.dtype};
+    return read_default(&pipeline->inputs[index], &value, form->is_fixed, err) ||
+           kq_fail_in(err, "default");
+}
+
+static bool read_weight(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
+{
+    kq_value value = {.name = name, .origin = KQ_FROM_WEIGHTS, .spec = spec};
+    if (!read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "offset"), err))
+        return false;
+    int64_t room = pipeline->signature.weights_bytes - kq_tensor_bytes(value.dtype, &value.shape);
+    int64_t offset;
+    if (!kq_json_integer(json_object_get(spec, "offset"), 0, room, &offset, err))
+        return kq_fail_in(err, "offset");
+    if (offset % KQ_WEIGHT_ALIGNMENT)
+        return kq_fail(err, KQ_ERR_INVALID, "offset: expected a multiple of %d",
+                       KQ_WEIGHT_ALIGNMENT);
+    value.offset = offset;
+    return define(pipeline, value, err);
+}
+
+static bool holds_expressions(const kq_value *value, const json_t *values)
+{
+    if (value->dtype != KQ_INT64 || kq_shape_count(&value->shape) > KQ_MAX_KNOWN)
+        return false;
+    if (!json_is_array(values))
+        return json_is_string(values);
+    size_t index;
+    json_t *element;
+    json_array_foreach (values, index, element)
+        if (json_is_string(element))
+            return json_array_size(values) == (size_t)kq_shape_count(&value->shape);
+    return false;
+}
+
+static bool read_constant(kq_pipeline *pipeline, const char *name, const json_t *spec,
+                          kq_error *err)
+{
+    kq_value value = {.name = name, .origin = KQ_FROM_CONSTANTS, .spec = spec};
+    if (!read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "values"), err))
+        return false;
+    const json_t *values = json_object_get(spec, "values");
+    if (holds_expressions(&value, values)) {
+        value.origin = KQ_FROM_DIMS;
+        return define(pipeline, value, err);
+    }
+    size_t size = kq_tensor_bytes(value.dtype, &value.shape);
+    value.offset = kq_align_weights(&pipeline->constants);
+    if (!check_literal_bytes(value.offset + size, err))
+        return false;
+    void *elements = kq_buffer_extend(&pipeline->constants, size);
+    if (!kq_json_elements(values, value.dtype, kq_shape_count(&value.shape), elements, err))
+        return kq_fail_in(err, "values");
+    return define(pipeline, value, err);
+}
+
+static bool read_init(const kq_pipeline *pipeline, const kq_value *state, int *index, kq_error *err)
+{
+    const json_t *name = json_object_get(state->spec, "init");
+    *index = KQ_OMITTED;
+    if (!name)
+        return true;
+    if (!look_up(pipeline, name, index, err))
+        return false;
+    const kq_value *init = kq_graph_value(pipeline, *index);
+    if (init->origin != KQ_FROM_WEIGHTS && init->origin != KQ_FROM_CONSTANTS)
+        return kq_json_expected(name, "a weight or a fixed constant", err);
+    if (init->dtype == state->dtype && kq_shape_equal(&init->shape, &state->shape))
+        return true;
+    return kq_fail(err, KQ_ERR_INVALID, "expected %s %s, got %s %s", kq_dtype_name(state->dtype),
+                   kq_shape_text(&state->shape).text, kq_dtype_name(init->dtype),
+                   kq_shape_text(&init->shape).text);
+}
+
+static bool read_state(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
+{
+    kq_value value = {.name = name, .origin = KQ_FROM_STATE, .spec = spec};
+    if (!check_public_name(name, err) ||
+        !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "next", "init"), err) ||
+        !define(pipeline, value, err))
+        return false;
+    if (kq_shape_count(&value.shape) == 0)
+        return kq_json_expected(json_object_get(spec, "shape"), "at least one element", err);
+    kq_state_form *form = &pipeline->states[pipeline->state_count++];
+    form->value = last_value(pipeline);
+
+    kq_signature *signature = &pipeline->signature;
+    g_autofree char *text = g_strjoin(" ", name, kq_dtype_name(value.dtype),
+                                      kq_shape_text(&value.shape).text, (char *)NULL);
+    signature->state_layout = kq_digest_seeded(kq_text(text), signature->state_layout);
+    signature->state_bytes += kq_tensor_bytes(value.dtype, &value.shape);
+    return read_init(pipeline, &value, &form->init, err) || kq_fail_in(err, "init");
+}
+
+static bool read_section(kq_pipeline *pipeline, const json_t *parent, const char *field,
+                         size_t most, entry_reader *read_entry, kq_error *err)
+{
+    json_t *section = json_object_get(parent, field);
+    if (section && !json_is_object(section)) {
+        kq_json_mismatch(section, "an object", err);
+        return kq_fail_in(err, "%s", field);
+    }
+    if (json_object_size(section) > most)
+        return kq_fail(err, KQ_ERR_TOO_LARGE, "%s: expected at most %zu, got %zu", field, most,
+                       json_object_size(section));
+    const char *name;
+    json_t *spec;
+    json_object_foreach (section, name, spec)
+        if (!read_entry(pipeline, name, spec, err))
+            return kq_fail_in(err, "%s: \"%.80s\"", field, name);
+    return true;
+}
+
+static bool read_weights(kq_pipeline *pipeline, kq_error *err)
+{
+    kq_signature *signature = &pipeline->signature;
+    const json_t *weights = json_object_get(pipeline->root, "weights");
+    signature->weights_id = kq_content_id_of(kq_text(""));
+    if (!weights)
+        return true;
+    const json_t *id = json_object_get(weights, "id");
+    int64_t size;
+    if (!kq_json_fields(weights, KQ_FIELDS("id", "bytes", "tensors"), err) ||
+        !kq_json_integer(json_object_get(weights, "bytes"), 0, INT64_MAX, &size, err))
+        return false;
+    size_t length = sizeof signature->weights_id.text - 1;
+    if (json_string_length(id) != length ||
+        strspn(json_string_value(id), G_CSET_DIGITS "abcdef") != length)
+        return kq_json_expected(id, "a content id", err);
+    memcpy(signature->weights_id.text, json_string_value(id), length);
+    signature->weights_bytes = size;
+    return read_section(pipeline, weights, "tensors", SIZE_MAX, read_weight, err);
+}
+
+static bool check_list(const json_t *list, size_t least, size_t most, kq_error *err)
+{
+    if (json_is_array(list) && json_array_size(list) >= least && json_array_size(list) <= most)
+        return true;
+    g_autofree char *what = least == most ? g_strdup_printf("a list of %zu", least)
+                                          : g_strdup_printf("a list of %zu to %zu", least, most);
+    if (json_is_array(list))
+        return kq_fail(err, KQ_ERR_INVALID, "expected %s, got %zu", what, json_array_size(list));
+    return kq_json_expected(list, what, err);
+}
+
+static bool is_omitted(const json_t *name)
+{
+    return json_is_string(name) && json_string_length(name) == 0;
+}
+
+static bool read_step_inputs(kq_pipeline *pipeline, kq_step *step, const json_t *list,
+                             kq_error *err)
+{
+    const kq_op *op = step->op;
+    size_t most = op->variadic ? MAX_STEP_PORTS : op->inputs + op->optional_inputs;
+    if ((list || op->inputs) && !check_list(list, op->inputs, most, err))
+        return false;
+    step->input_count = json_array_size(list);
+    step->inputs = g_new(int, step->input_count);
+    for (size_t i = 0; i < step->input_count; i++) {
+        const json_t *name = json_array_get(list, i);
+        if (i >= op->inputs && !op->variadic && is_omitted(name))
+            step->inputs[i] = KQ_OMITTED;
+        else if (!look_up(pipeline, name, &step->inputs[i], err))
+            return false;
+    }
+    return true;
+}
+
+static bool read_step_outputs(kq_pipeline *pipeline, kq_step *step, const json_t *list,
+                              kq_error *err)
+{
+    if (!check_list(list, 1, 1 + step->op->optional_outputs, err))
+        return false;
+    step->output_count = json_array_size(list);
+    step->outputs = g_new(int, step->output_count);
+    for (size_t i = 0; i < step->output_count; i++) {
+        const json_t *name = json_array_get(list, i);
+        step->outputs[i] = KQ_OMITTED;
+        if (i > 0 && is_omitted(name))
+            continue;
+        if (!json_is_string(name))
+            return kq_json_expected(name, "a name", err);
+        kq_value value = {.name = json_string_value(name), .origin = KQ_FROM_STEP};
+        if (!define(pipeline, value, err))
+            return false;
+        step->outputs[i] = last_value(pipeline);
+    }
+    return true;
+}
+
+static bool read_step(kq_pipeline *pipeline, kq_step *step, const json_t *spec, kq_error *err)
+{
+    if (!kq_json_fields(spec, KQ_FIELDS("op", "in", "out", "attrs"), err))
+        return false;
+    const json_t *name = json_object_get(spec, "op");
+    if (!json_is_string(name))
+        return kq_json_expected(name, "an op's name in \"op\"", err);
+    step->op = kq_op_find(json_string_value(name));
+    if (!step->op)
+        return kq_fail(err, KQ_ERR_INVALID, "unknown op \"%.80s\"", json_string_value(name));
+    step->attrs = json_object_get(spec, "attrs");
+    if (step->attrs && !kq_json_fields(step->attrs, step->op->attrs, err))
+        return kq_fail_in(err, "attrs");
+    if (!read_step_inputs(pipeline, step, json_object_get(spec, "in"), err))
+        return kq_fail_in(err, "in");
+    if (!read_step_outputs(pipeline, step, json_object_get(spec, "out"), err))
+        return kq_fail_in(err, "out");
+    if (step->op->needs == KQ_NEEDS_PLUGIN && !json_is_true(json_object_get(step->attrs, "batch")))
+        pipeline->signature.batches = false;
+    return true;
+}
+
+static bool read_steps(kq_pipeline *pipeline, kq_error *err)
+{
+    const json_t *list = json_object_get(pipeline->root, "steps");
+    if (!check_list(list, 0, KQ_MAX_STEPS, err))
+        return kq_fail_in(err, "steps");
+    pipeline->step_count = json_array_size(list);
+    pipeline->steps = g_new0(kq_step, pipeline->step_count);
+    for (size_t i = 0; i < pipeline->step_count; i++)
+        if (!read_step(pipeline, &pipeline->steps[i], json_array_get(list, i), err))
+            return kq_fail_in_step(pipeline, i, err);
+    return true;
+}
+
+static bool read_outputs(kq_pipeline *pipeline, kq_error *err)
+{
+    const json_t *list = json_object_get(pipeline->root, "outputs");
+    if (!check_list(list, pipeline->state_count ? 0 : 1, KQ_MAX_PORTS, err))
+        return false;
+    pipeline->output_count = json_array_size(list);
+    for (size_t i = 0; i < pipeline->output_count; i++) {
+        const json_t *name = json_array_get(list, i);
+        if (!look_up(pipeline, name, &pipeline->outputs[i], err) ||
+            !check_public_name(json_string_value(name), err))
+            return false;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            if (pipeline->outputs[earlier] == pipeline->outputs[i])
+                return kq_fail(err, KQ_ERR_INVALID, "\"%s\" is listed twice",
+                               json_string_value(name));
+    }
+    return true;
+}
+
+static bool read_next_states(kq_pipeline *pipeline, kq_error *err)
+{
+    for (size_t i = 0; i < pipeline->state_count; i++) {
+        const kq_value *state = kq_graph_value(pipeline, pipeline->states[i].value);
+        if (!look_up(pipeline, json_object_get(state->spec, "next"), &pipeline->states[i].next,
+                     err))
+            return kq_fail_in(err, "state: \"%s\": next", state->name);
+    }
+    return true;
+}
+
+static bool check_dims_are_bound(const kq_pipeline *pipeline, kq_error *err)
+{
+    bool bound[KQ_MAX_DIMS] = {0};
+    for (size_t i = 0; i < pipeline->signature.input_count; i++) {
+        const kq_input_form *form = &pipeline->input_forms[i];
+        for (int axis = 0; axis < kq_graph_value(pipeline, form->value)->shape.rank; axis++)
+            if (form->dims[axis] >= 0)
+                bound[form->dims[axis]] = true;
+    }
+    for (size_t dim = 0; dim < pipeline->largest.count; dim++)
+        if (!bound[dim])
+            return kq_fail(err, KQ_ERR_INVALID, "dims: no input has an axis that is just \"%s\"",
+                           pipeline->largest.names[dim]);
+    return true;
+}
+
+static bool read_flag(const json_t *root, const char *field, bool fallback, bool *flag,
+                      kq_error *err)
+{
+    const json_t *value = json_object_get(root, field);
+    *flag = value ? json_is_true(value) : fallback;
+    if (!value || json_is_boolean(value))
+        return true;
+    kq_json_mismatch(value, "true or false", err);
+    return kq_fail_in(err, "%s", field);
+}
+
+static bool read_name(kq_signature *signature, const json_t *name, kq_error *err)
+{
+    signature->name = json_string_value(name);
+    return signature->name ? check_public_name(signature->name, err)
+                           : kq_json_expected(name, "a string", err);
+}
+
+static bool read_on_failure(kq_signature *signature, const json_t *policy, kq_error *err)
+{
+    signature->skips_failures = g_strcmp0(json_string_value(policy), "skip") == 0;
+    if (!policy || signature->skips_failures || g_strcmp0(json_string_value(policy), "block") == 0)
+        return true;
+    return kq_json_expected(policy, "\"block\" or \"skip\"", err);
+}
+
+static bool read_settings(kq_pipeline *pipeline, kq_error *err)
+{
+    kq_signature *signature = &pipeline->signature;
+    const json_t *root = pipeline->root;
+    const json_t *format = json_object_get(root, "format");
+    const json_t *version = json_object_get(root, "state_version");
+    int64_t number = 0;
+    if (format && json_integer_value(format) != KQ_DEFINITION_FORMAT)
+        return kq_json_expected(format, "format 1, the only one that this kernq reads", err);
+    if (!read_name(signature, json_object_get(root, "name"), err))
+        return kq_fail_in(err, "name");
+    if (!read_on_failure(signature, json_object_get(root, "on_failure"), err))
+        return kq_fail_in(err, "on_failure");
+    if (version && !kq_json_integer(version, 0, UINT32_MAX, &number, err))
+        return kq_fail_in(err, "state_version");
+    signature->state_version = number;
+    return read_flag(root, "batch", true, &signature->batches, err) &&
+           read_flag(root, "require_finite", false, &pipeline->requires_finite, err);
+}
+
+bool kq_graph_read(kq_pipeline *pipeline, kq_error *err)
+{
+    const json_t *root = pipeline->root;
+    const char *const *fields =
+        KQ_FIELDS("name", "dims", "inputs", "weights", "constants", "state", "steps", "outputs",
+                  "batch", "require_finite", "on_failure", "state_version", "sources", "format");
+    if (!kq_json_fields(root, fields, err) || !read_settings(pipeline, err) ||
+        !read_section(pipeline, root, "dims", KQ_MAX_DIMS, read_dim, err) ||
+        !read_section(pipeline, root, "inputs", KQ_MAX_PORTS, read_input, err) ||
+        !check_dims_are_bound(pipeline, err))
+        return false;
+    if (!read_weights(pipeline, err))
+        return kq_fail_in(err, "weights");
+    if (!read_section(pipeline, root, "constants", SIZE_MAX, read_constant, err) ||
+        !read_section(pipeline, root, "state", KQ_MAX_PORTS, read_state, err) ||
+        !read_steps(pipeline, err) || !read_next_states(pipeline, err))
+        return false;
+    pipeline->signature.dim_count = pipeline->largest.count;
+    pipeline->signature.inputs = pipeline->inputs;
+    return read_outputs(pipeline, err) || kq_fail_in(err, "outputs");
+}
+
+void kq_graph_name_step(const kq_pipeline *pipeline, size_t index, kq_error *err)
+{
+    const kq_op *op = pipeline->steps[index].op;
+    if (op)
+        kq_error_prefix(err, "step %zu (%s)", index + 1, op->name);
+    else
+        kq_error_prefix(err, "step %zu", index + 1);
+}

@@ -1,0 +1,62 @@
+/* Counter-based random numbers: each is a function of the job's seed, a stream and an index. */
+#pragma once
+
+#include "kernels/math/elements.h"
+
+typedef struct {
+    unsigned words[4];
+} kq_philox_block;
+
+/* Philox 4x32-10 (Salmon and others, 2011). */
+KQ_INLINE kq_philox_block kq_philox(kq_u64 key, kq_u64 stream, kq_u64 index)
+{
+    kq_philox_block block = {
+        {(unsigned)index, (unsigned)(index >> 32), (unsigned)stream, (unsigned)(stream >> 32)}};
+    unsigned low_key = (unsigned)key;
+    unsigned high_key = (unsigned)(key >> 32);
+    for (int pass = 0; pass < 10; pass++) {
+        kq_u64 first = 0xD2511F53ULL * block.words[0];
+        kq_u64 second = 0xCD9E8D57ULL * block.words[2];
+        block.words[0] = (unsigned)(second >> 32) ^ block.words[1] ^ low_key;
+        block.words[1] = (unsigned)second;
+        block.words[2] = (unsigned)(first >> 32) ^ block.words[3] ^ high_key;
+        block.words[3] = (unsigned)first;
+        low_key += 0x9E3779B9U;
+        high_key += 0xBB67AE85U;
+    }
+    return block;
+}
+
+/* In [0, 1), from the first or second half of a block. */
+KQ_INLINE float kq_unit_f32(kq_philox_block block, int half)
+{
+    return (float)(block.words[2 * half] >> 8) * (1 / 16777216.0F);
+}
+
+KQ_INLINE double kq_unit_f64(kq_philox_block block, int half)
+{
+    kq_u64 bits = (kq_u64)block.words[2 * half] << 32 | block.words[2 * half + 1];
+    return (double)(bits >> 11) * (1 / 9007199254740992.0);
+}
+
+KQ_INLINE float kq_uniform_f32(kq_philox_block block)
+{
+    return kq_unit_f32(block, 0);
+}
+
+KQ_INLINE double kq_uniform_f64(kq_philox_block block)
+{
+    return kq_unit_f64(block, 0);
+}
+
+/* The Box-Muller transform. */
+KQ_INLINE float kq_normal_f32(kq_philox_block block)
+{
+    return sqrtf(-2 * logf(1 - kq_unit_f32(block, 0))) * cosf(6.2831853F * kq_unit_f32(block, 1));
+}
+
+KQ_INLINE double kq_normal_f64(kq_philox_block block)
+{
+    double angle = 6.283185307179586 * kq_unit_f64(block, 1);
+    return sqrt(-2 * log(1 - kq_unit_f64(block, 0))) * cos(angle);
+}

@@ -1,0 +1,97 @@
+/* Ops that keep all elements and change how they are addressed. */
+#include "kernels/ops/lowerings.h"
+
+void kq_lower_identity(kq_call *call)
+{
+    call->values[call->step->outputs[0]] = call->values[call->step->inputs[0]];
+}
+
+void kq_lower_reshape(kq_call *call)
+{
+    kq_view x = kq_input_at(call, 0);
+    kq_integers dims = kq_known_integers(call, 1);
+    kq_shape asked = kq_shape_from(call, &dims);
+    kq_shape shape = asked;
+    bool allows_zero = kq_attr_flag(call, "allowzero", false);
+    int open_axis = -1;
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (shape.dims[axis] == 0 && !allows_zero)
+            shape.dims[axis] = axis < x.shape.rank ? x.shape.dims[axis] : -1;
+        if (asked.dims[axis] == -1 && open_axis < 0) {
+            open_axis = axis;
+            shape.dims[axis] = 1;
+        }
+    }
+    int64_t count = kq_shape_count(&x.shape);
+    int64_t given = kq_shape_count(&shape);
+    if (open_axis >= 0)
+        shape.dims[open_axis] = given > 0 ? count / given : -1;
+    if (kq_shape_count(&shape) != count)
+        kq_build_error(call->build, "expected a shape with as many elements as %s, got %s",
+                       kq_shape_text(&x.shape).text, kq_shape_text(&asked).text);
+    kq_set_output(call, 0, kq_reshape(call->build, x, shape));
+}
+
+void kq_lower_flatten(kq_call *call)
+{
+    kq_view x = kq_input_at(call, 0);
+    int64_t asked = kq_attr_integer(call, "axis", 1);
+    int split = asked == x.shape.rank ? x.shape.rank : kq_axis(call, asked, x.shape.rank);
+    kq_shape shape = {2, {1, 1}};
+    for (int axis = 0; axis < x.shape.rank; axis++)
+        shape.dims[axis >= split] *= x.shape.dims[axis];
+    kq_set_output(call, 0, kq_reshape(call->build, x, shape));
+}
+
+void kq_lower_squeeze(kq_call *call)
+{
+    kq_view x = kq_input_at(call, 0);
+    kq_integers axes = kq_known_integers(call, 1);
+    unsigned single = 0;
+    for (int axis = 0; axis < x.shape.rank; axis++)
+        single |= (unsigned)(x.shape.dims[axis] == 1) << axis;
+    unsigned mask = kq_has_input(call, 1) ? kq_axes_mask(call, &axes, x.shape.rank) : single;
+    if (mask & ~single)
+        kq_build_error(call->build, "expected axis %d to have length 1, got shape %s",
+                       __builtin_ctz(mask & ~single), kq_shape_text(&x.shape).text);
+    kq_set_output(call, 0, kq_drop_axes(x, mask));
+}
+
+void kq_lower_unsqueeze(kq_call *call)
+{
+    kq_view x = kq_input_at(call, 0);
+    kq_integers axes = kq_known_integers(call, 1);
+    int rank = x.shape.rank + kq_shape_from(call, &axes).rank;
+    unsigned mask = kq_axes_mask(call, &axes, rank);
+    for (int axis = 0; axis < rank; axis++)
+        if (mask >> axis & 1)
+            x = kq_insert_axis(call->build, x, axis);
+    kq_set_output(call, 0, x);
+}
+
+void kq_lower_transpose(kq_call *call)
+{
+    kq_view x = kq_input_at(call, 0);
+    int rank = x.shape.rank;
+    int order[KQ_MAX_RANK] = {0};
+    for (int axis = 0; axis < rank; axis++)
+        order[axis] = rank - 1 - axis;
+    if (kq_attr(call, "perm")) {
+        kq_integers perm = kq_attr_integers(call, "perm");
+        if (perm.count != rank)
+            kq_build_error(call->build, "attrs: perm: expected %d axes for shape %s, got %d", rank,
+                           kq_shape_text(&x.shape).text, perm.count);
+        kq_axes_mask(call, &perm, rank);
+        for (int axis = 0; axis < rank; axis++)
+            order[axis] = kq_axis(call, perm.at[axis], rank);
+    }
+    kq_set_output(call, 0, kq_permute(x, order));
+}
+
+void kq_lower_expand(kq_call *call)
+{
+    kq_view x = kq_input_at(call, 0);
+    kq_integers dims = kq_known_integers(call, 1);
+    kq_shape shape = kq_broadcast(call->build, x.shape, kq_shape_from(call, &dims));
+    kq_set_output(call, 0, kq_expand(call->build, x, shape));
+}

@@ -1,0 +1,265 @@
+#include "kernels/plan/builder.h"
+
+#include <math.h>
+
+enum {
+    MAX_NODES = 4 * KQ_MAX_STEPS,
+    FOLD_SPAN = 2048, /* longer rows fold in stages: in parallel, and with less rounding error */
+};
+
+void kq_build_error(kq_builder *build, const char *format, ...)
+{
+    if (build->failed)
+        return;
+    va_list args;
+    va_start(args, format);
+    g_autofree char *text = g_strdup_vprintf(format, args);
+    va_end(args);
+    kq_error_set(build->err, KQ_ERR_INVALID, "%s", text);
+    build->failed = true;
+}
+
+int kq_new_block(kq_builder *build, kq_block block)
+{
+    g_array_append_val(build->plan->blocks, block);
+    return (int)build->plan->blocks->len - 1;
+}
+
+kq_view kq_new_tensor(kq_builder *build, kq_dtype dtype, kq_shape shape)
+{
+    build->failed = build->failed || !kq_shape_check(&shape, build->err);
+    for (int axis = 0; build->failed && axis < shape.rank; axis++)
+        shape.dims[axis] = 1;
+    kq_block block = {.space = KQ_SPACE_SCRATCH, .size = kq_tensor_bytes(dtype, &shape)};
+    return kq_view_of_block(kq_new_block(build, block), dtype, shape);
+}
+
+kq_node *kq_new_node(kq_builder *build, kq_node_kind kind, kq_shape shape)
+{
+    if (build->plan->nodes->len == MAX_NODES)
+        kq_build_error(build, "the pipeline needs more than %d operations", MAX_NODES);
+    kq_node *node = g_new(kq_node, 1);
+    *node = (kq_node){.kind = kind, .step = build->step, .shape = shape};
+    g_ptr_array_add(build->plan->nodes, node);
+    return node;
+}
+
+bool kq_is_shared(const kq_builder *build, kq_view x)
+{
+    return x.block != KQ_NO_BLOCK && kq_block_is_shared(kq_plan_block(build->plan, x.block));
+}
+
+static int load(kq_builder *build, kq_node *map, kq_view x)
+{
+    kq_term term = {.kind = KQ_TERM_NUMBER, .dtype = x.dtype, .number = x.number};
+    x = kq_expand(build, x, map->shape);
+    if (x.block != KQ_NO_BLOCK) {
+        term.kind = KQ_TERM_LOAD;
+        term.index = kq_node_add_operand(map, x, false);
+    }
+    return kq_node_add_term(map, term);
+}
+
+/* Rounds a term to a dtype, as storing and loading it would: fusion then changes no bits. */
+static int round_to(kq_node *map, int term, kq_dtype dtype)
+{
+    bool is_wide = kq_dtype_size(dtype) == 8 || dtype == KQ_FLOAT32;
+    if (is_wide && map->terms[term].dtype == dtype)
+        return term;
+    return kq_node_add_term(map, (kq_term){.kind = KQ_TERM_CAST, .dtype = dtype, .args = {term}});
+}
+
+static kq_view store(kq_builder *build, kq_node *map, int term, kq_view target)
+{
+    kq_term last = {.kind = KQ_TERM_STORE, .dtype = target.dtype};
+    last.args[0] = round_to(map, term, target.dtype);
+    last.index = kq_node_add_operand(map, kq_expand(build, target, map->shape), true);
+    kq_node_add_term(map, last);
+    return target;
+}
+
+void kq_assign(kq_builder *build, kq_view target, kq_view x)
+{
+    kq_node *map = kq_new_node(build, KQ_NODE_MAP, target.shape);
+    store(build, map, load(build, map, x), target);
+}
+
+static kq_view convert(kq_builder *build, kq_view x, kq_dtype dtype)
+{
+    kq_view result = kq_new_tensor(build, dtype, x.shape);
+    kq_assign(build, result, x);
+    return result;
+}
+
+kq_view kq_copy(kq_builder *build, kq_view x)
+{
+    return convert(build, x, x.dtype);
+}
+
+kq_view kq_dense(kq_builder *build, kq_view x)
+{
+    bool fills = kq_is_contiguous(x) && x.first == 0 && !kq_is_shared(build, x) &&
+                 kq_plan_block(build->plan, x.block)->size == kq_tensor_bytes(x.dtype, &x.shape);
+    return fills ? x : kq_copy(build, x);
+}
+
+kq_view kq_reshape(kq_builder *build, kq_view x, kq_shape shape)
+{
+    if (kq_shape_equal(&x.shape, &shape))
+        return x;
+    if (build->failed || !kq_shape_check(&shape, build->err))
+        return kq_new_tensor(build, x.dtype, shape); /* which fails in the same way */
+    if (!kq_is_contiguous(x))
+        x = kq_copy(build, x);
+    kq_view result = kq_view_of_block(x.block, x.dtype, shape);
+    result.first = x.first;
+    return result;
+}
+
+kq_view kq_concat(kq_builder *build, const kq_view *parts, size_t count, int axis)
+{
+    kq_shape shape = parts[0].shape;
+    for (size_t i = 1; i < count; i++)
+        shape.dims[axis] += parts[i].shape.dims[axis];
+    kq_view result = kq_new_tensor(build, parts[0].dtype, shape);
+    int64_t start = 0;
+    for (size_t i = 0; i < count && !build->failed; i++) {
+        int64_t length = parts[i].shape.dims[axis];
+        kq_assign(build, kq_slice(result, axis, start, length, 1), parts[i]);
+        start += length;
+    }
+    return result;
+}
+
+kq_view kq_resize(kq_builder *build, kq_view x, int axis, int64_t length)
+{
+    if (length <= x.shape.dims[axis])
+        return kq_slice(x, axis, 0, length, 1);
+    kq_shape rest = x.shape;
+    rest.dims[axis] = length - x.shape.dims[axis];
+    kq_view parts[] = {x, kq_expand(build, kq_scalar(x.dtype, 0), rest)};
+    return kq_concat(build, parts, 2, axis);
+}
+
+kq_view kq_apply(kq_builder *build, kq_formula formula, const kq_view *args, int count)
+{
+    kq_shape shape = args[0].shape;
+    for (int i = 1; i < count; i++) {
+        shape = kq_broadcast(build, shape, args[i].shape);
+        if (args[i].dtype != args[0].dtype)
+            kq_build_error(build, "expected inputs of one dtype, got %s and %s",
+                           kq_dtype_name(args[0].dtype), kq_dtype_name(args[i].dtype));
+    }
+    kq_node *map = kq_new_node(build, KQ_NODE_MAP, shape);
+    kq_term term = {.kind = KQ_TERM_FORMULA, .dtype = args[0].dtype, .index = (int)formula};
+    for (int i = 0; i < 3; i++)
+        term.args[i] = i < count ? load(build, map, args[i]) : term.args[0];
+    return store(build, map, kq_node_add_term(map, term), kq_new_tensor(build, term.dtype, shape));
+}
+
+kq_view kq_unary(kq_builder *build, kq_formula formula, kq_view a)
+{
+    return kq_apply(build, formula, &a, 1);
+}
+
+kq_view kq_binary(kq_builder *build, kq_formula formula, kq_view a, kq_view b)
+{
+    return kq_apply(build, formula, (kq_view[]){a, b}, 2);
+}
+
+kq_view kq_with_number(kq_builder *build, kq_formula formula, kq_view a, kq_number b)
+{
+    return kq_binary(build, formula, a, kq_scalar(a.dtype, b));
+}
+
+kq_view kq_where(kq_builder *build, kq_view condition, kq_view chosen, kq_view other)
+{
+    kq_view args[] = {kq_cast(build, condition, chosen.dtype), chosen, other};
+    return kq_apply(build, KQ_Where, args, 3);
+}
+
+kq_view kq_cast(kq_builder *build, kq_view x, kq_dtype dtype)
+{
+    if (x.dtype == dtype)
+        return x;
+    return convert(build, dtype == KQ_BOOL ? kq_unary(build, KQ_NonZero, x) : x, dtype);
+}
+
+kq_view kq_widen(kq_builder *build, kq_view x)
+{
+    return kq_domain_of(x.dtype) == KQ_DOMAIN_f32 ? kq_cast(build, x, KQ_FLOAT32) : x;
+}
+
+kq_view kq_generate(kq_builder *build, kq_term source, kq_shape shape)
+{
+    kq_node *map = kq_new_node(build, KQ_NODE_MAP, shape);
+    kq_view result = kq_new_tensor(build, source.dtype, shape);
+    return store(build, map, kq_node_add_term(map, source), result);
+}
+
+void kq_require(kq_builder *build, kq_view condition, char *reason)
+{
+    GPtrArray *failures = build->plan->failures;
+    kq_node *map = kq_new_node(build, KQ_NODE_MAP, condition.shape);
+    kq_term term = {.kind = KQ_TERM_REQUIRE, .dtype = KQ_INT64, .index = (int)failures->len};
+    term.args[0] = round_to(map, load(build, map, condition), KQ_INT64);
+    kq_node_add_term(map, term);
+    g_ptr_array_add(failures, reason);
+}
+
+/* What a fold of no elements gives. */
+static kq_number identity_of(kq_formula formula, kq_dtype dtype)
+{
+    if (formula == KQ_Add || formula == KQ_Mul)
+        return formula == KQ_Mul;
+    char kind = kq_dtype_kind(dtype);
+    if (kind == 'f')
+        return formula == KQ_Max ? -INFINITY : INFINITY;
+    kq_number range = kind == 'b' ? 2 : ldexpl(1, 8 * (int)kq_dtype_size(dtype));
+    kq_number least = kind == 'i' ? -range / 2 : 0;
+    return formula == KQ_Max ? least : least + range - 1;
+}
+
+static kq_view fold_rows(kq_builder *build, kq_formula formula, kq_view x, int64_t rows,
+                         int64_t length)
+{
+    int64_t spans = (length + FOLD_SPAN - 1) / FOLD_SPAN;
+    kq_view result = kq_new_tensor(build, x.dtype, (kq_shape){2, {rows, spans}});
+    kq_node *node = kq_new_node(build, KQ_NODE_FOLD, x.shape);
+    node->fold = (kq_fold){.formula = formula, .length = length, .span = MIN(length, FOLD_SPAN)};
+    kq_node_add_operand(node, x, false);
+    kq_node_add_operand(node, result, true);
+    return spans > 1 ? fold_rows(build, formula, result, rows, spans) : result;
+}
+
+kq_view kq_reduce(kq_builder *build, kq_formula formula, kq_view x, unsigned axes)
+{
+    kq_shape kept = x.shape;
+    kq_view rows = x;
+    int64_t length = 1;
+    for (int axis = 0, moved = 0; axis < x.shape.rank; axis++) {
+        if (!(axes >> axis & 1))
+            continue;
+        rows = kq_move_axis(rows, axis - moved++, x.shape.rank - 1);
+        length *= x.shape.dims[axis];
+        kept.dims[axis] = 1;
+    }
+    if (length == 0)
+        return kq_expand(build, kq_scalar(x.dtype, identity_of(formula, x.dtype)), kept);
+    if (length == 1)
+        return x;
+    rows = kq_widen(build, rows.block == KQ_NO_BLOCK ? kq_copy(build, rows) : rows);
+    kq_view folded = fold_rows(build, formula, rows, kq_shape_count(&kept), length);
+    return kq_cast(build, kq_reshape(build, folded, kept), x.dtype);
+}
+
+kq_view kq_mean(kq_builder *build, kq_view x, unsigned axes)
+{
+    int64_t length = 1;
+    for (int axis = 0; axis < x.shape.rank; axis++)
+        length *= axes >> axis & 1 ? x.shape.dims[axis] : 1;
+    bool is_integer = kq_domain_of(x.dtype) == KQ_DOMAIN_i64;
+    kq_view wide = is_integer ? kq_cast(build, x, KQ_INT64) : kq_widen(build, x);
+    kq_view sum = kq_reduce(build, KQ_Add, wide, axes);
+    return kq_cast(build, kq_with_number(build, KQ_Div, sum, length), x.dtype);
+}

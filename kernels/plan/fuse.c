@@ -1,0 +1,182 @@
+#include "kernels/plan/plan.h"
+
+static bool is_same_view(const kq_view *a, const kq_view *b)
+{
+    return a->block == b->block && a->first == b->first &&
+           memcmp(a->strides, b->strides, a->shape.rank * sizeof a->strides[0]) == 0;
+}
+
+static bool touches_memory(const kq_term *term)
+{
+    return term->kind == KQ_TERM_LOAD || term->kind == KQ_TERM_STORE;
+}
+
+/* The term of `map` that already holds what `view` would load, or -1. */
+static int find_held(const kq_node *map, const kq_view *view)
+{
+    for (int i = 0; i < map->term_count; i++) {
+        const kq_term *term = &map->terms[i];
+        if (touches_memory(term) && is_same_view(&map->operands[term->index].view, view))
+            return term->kind == KQ_TERM_LOAD ? i : term->args[0];
+    }
+    return -1;
+}
+
+/* Whether `later` reads elements that `map` writes at other positions. */
+static bool reads_across(const kq_node *map, const kq_node *later)
+{
+    for (int i = 0; i < later->operand_count; i++) {
+        const kq_view *read = &later->operands[i].view;
+        for (int j = 0; j < map->operand_count && !later->operands[i].written; j++) {
+            const kq_operand *made = &map->operands[j];
+            if (made->written && made->view.block == read->block &&
+                !is_same_view(&made->view, read))
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool can_join(const kq_node *map, const kq_node *later)
+{
+    return map->kind == KQ_NODE_MAP && later->kind == KQ_NODE_MAP &&
+           kq_shape_equal(&map->shape, &later->shape) &&
+           map->operand_count + later->operand_count <= KQ_MAX_OPERANDS &&
+           map->term_count + later->term_count <= KQ_MAX_TERMS && !reads_across(map, later);
+}
+
+/* Appends the terms of `later`, less its stores to blocks that are not `needed` (if given). */
+static void append_terms(kq_node *map, const kq_node *later, const bool *needed)
+{
+    int moved[KQ_MAX_TERMS] = {0};
+    for (int i = 0; i < later->term_count; i++) {
+        kq_term term = later->terms[i];
+        for (int arg = 0; arg < 3; arg++)
+            term.args[arg] = moved[term.args[arg]];
+        if (touches_memory(&term)) {
+            const kq_operand *operand = &later->operands[term.index];
+            moved[i] = operand->written ? -1 : find_held(map, &operand->view);
+            if (moved[i] >= 0 || (operand->written && needed && !needed[operand->view.block]))
+                continue;
+            term.index = kq_node_add_operand(map, operand->view, operand->written);
+        }
+        moved[i] = kq_node_add_term(map, term);
+    }
+}
+
+static void join_maps(kq_plan *plan)
+{
+    GPtrArray *joined = g_ptr_array_new_with_free_func(kq_node_free);
+    kq_node *last = NULL;
+    for (size_t i = 0; i < plan->nodes->len; i++) {
+        kq_node *node = plan->nodes->pdata[i];
+        if (!node)
+            continue;
+        if (last && can_join(last, node)) {
+            append_terms(last, node, NULL);
+        } else {
+            last = g_steal_pointer(&plan->nodes->pdata[i]);
+            g_ptr_array_add(joined, last);
+        }
+    }
+    g_ptr_array_unref(plan->nodes);
+    plan->nodes = joined;
+}
+
+/* Such code always runs, and may read the zeros that its outputs start as. */
+static bool is_users_code(const kq_node *node)
+{
+    return node->kind == KQ_NODE_KERNEL || node->kind == KQ_NODE_PLUGIN;
+}
+
+static bool is_needed(const kq_node *node, const bool *needed)
+{
+    if (is_users_code(node))
+        return true;
+    if (kq_shape_count(&node->shape) == 0)
+        return false;
+    for (int i = 0; i < node->term_count; i++)
+        if (node->terms[i].kind == KQ_TERM_REQUIRE)
+            return true;
+    for (int i = 0; i < node->operand_count; i++)
+        if (node->operands[i].written && needed[node->operands[i].view.block])
+            return true;
+    return false;
+}
+
+static kq_node *without_unneeded_stores(kq_node *map, const bool *needed)
+{
+    kq_node *lean = g_new(kq_node, 1);
+    *lean = (kq_node){.kind = KQ_NODE_MAP, .step = map->step, .shape = map->shape};
+    append_terms(lean, map, needed);
+    kq_node_free(map);
+    return lean;
+}
+
+/* Leaves NULL in place of each node that nothing depends on. */
+static void drop_unneeded(kq_plan *plan)
+{
+    g_autofree bool *needed = g_new0(bool, plan->blocks->len);
+    for (size_t i = 0; i < plan->layout->outputs.count; i++)
+        needed[plan->outputs[i]] = true;
+    for (size_t i = 0; i < plan->layout->state.count; i++)
+        needed[plan->next_states[i]] = true;
+    for (size_t i = plan->nodes->len; i-- > 0;) {
+        kq_node *node = plan->nodes->pdata[i];
+        if (!is_needed(node, needed)) {
+            g_clear_pointer(&plan->nodes->pdata[i], kq_node_free);
+            continue;
+        }
+        if (node->kind == KQ_NODE_MAP)
+            plan->nodes->pdata[i] = node = without_unneeded_stores(node, needed);
+        for (int j = 0; j < node->operand_count; j++)
+            needed[node->operands[j].view.block] |=
+                !node->operands[j].written || is_users_code(node);
+    }
+}
+
+static bool axes_adjoin(const kq_node *node, int strided, int outer, int inner)
+{
+    for (int i = 0; i < strided; i++) {
+        const int64_t *strides = node->operands[i].view.strides;
+        if (strides[outer] != strides[inner] * node->shape.dims[inner])
+            return false;
+    }
+    return true;
+}
+
+/* Walks the same elements in the same order with fewer axes, and with at least one. */
+static void merge_axes(kq_node *node, int strided)
+{
+    kq_shape merged = {0};
+    for (int axis = 0; axis < node->shape.rank; axis++) {
+        if (node->shape.dims[axis] == 1)
+            continue;
+        if (merged.rank == 0 || !axes_adjoin(node, strided, merged.rank - 1, axis))
+            merged.dims[merged.rank++] = 1;
+        merged.dims[merged.rank - 1] *= node->shape.dims[axis];
+        for (int i = 0; i < strided; i++) {
+            int64_t *strides = node->operands[i].view.strides;
+            strides[merged.rank - 1] = strides[axis];
+        }
+    }
+    node->shape = merged.rank ? merged : (kq_shape){1, {1}};
+    for (int i = 0; i < strided; i++)
+        node->operands[i].view.shape = node->shape;
+}
+
+void kq_plan_fuse(kq_plan *plan)
+{
+    drop_unneeded(plan);
+    join_maps(plan);
+    drop_unneeded(plan);
+    while (g_ptr_array_remove(plan->nodes, NULL))
+        continue;
+    for (size_t i = 0; i < plan->nodes->len; i++) {
+        kq_node *node = plan->nodes->pdata[i];
+        if (node->kind == KQ_NODE_MAP)
+            merge_axes(node, node->operand_count);
+        else if (node->kind == KQ_NODE_FOLD || node->kind == KQ_NODE_SCAN)
+            merge_axes(node, 1);
+    }
+}

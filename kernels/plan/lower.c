@@ -1,0 +1,185 @@
+/* Walks a pipeline's steps for one set of dimensions, and builds the plan and the layout. */
+#include <inttypes.h>
+
+#include "common/limits.h"
+#include "kernels/ops/op.h"
+
+typedef struct {
+    kq_builder build;
+    const kq_pipeline *pipeline;
+    kq_planned *values;
+    GPtrArray *numbers; /* owns the elements of constants that depend on dimensions */
+} lowering;
+
+static void add_port(kq_ports *ports, const char *name, kq_view x)
+{
+    size_t size = kq_tensor_bytes(x.dtype, &x.shape);
+    ports->ports = g_renew(kq_port, ports->ports, ports->count + 1);
+    ports->ports[ports->count++] = (kq_port){name, x.dtype, x.shape, ports->size, size};
+    ports->size += size;
+}
+
+static kq_view place(lowering *self, const kq_value *value, kq_space space, kq_shape shape)
+{
+    kq_block block = {space, kq_tensor_bytes(value->dtype, &shape), value->offset};
+    return kq_view_of_block(kq_new_block(&self->build, block), value->dtype, shape);
+}
+
+static bool declare_input(lowering *self, const kq_value *value, kq_planned *planned)
+{
+    kq_builder *build = &self->build;
+    kq_ports *ports = &build->plan->layout->inputs;
+    kq_shape shape;
+    if (!kq_expression_shape(json_object_get(value->spec, "shape"), &build->scope, &shape,
+                             build->err))
+        return kq_fail_in(build->err, "inputs: \"%s\"", value->name);
+    planned->view = place(self, value, KQ_SPACE_INPUTS, shape);
+    build->plan->inputs[ports->count] = planned->view.block;
+    add_port(ports, value->name, planned->view);
+    return true;
+}
+
+static bool declare_expressions(lowering *self, const kq_value *value, kq_planned *planned)
+{
+    kq_builder *build = &self->build;
+    const json_t *values = json_object_get(value->spec, "values");
+    int64_t count = kq_shape_count(&value->shape);
+    int64_t *numbers = g_new(int64_t, count);
+    g_ptr_array_add(self->numbers, numbers);
+    kq_view list = kq_new_tensor(build, KQ_INT64, (kq_shape){1, {count}});
+    for (int64_t i = 0; i < count; i++) {
+        const json_t *text = json_is_array(values) ? json_array_get(values, i) : values;
+        if (!kq_expression_value(text, &build->scope, &numbers[i], build->err))
+            return kq_fail_in(build->err, "constants: \"%s\"", value->name);
+        kq_assign(build, kq_slice(list, 0, i, 1, 1), kq_scalar(KQ_INT64, numbers[i]));
+    }
+    *planned = (kq_planned){kq_reshape(build, list, value->shape), numbers};
+    return true;
+}
+
+static bool declare(lowering *self, const kq_value *value, kq_planned *planned)
+{
+    kq_plan *plan = self->build.plan;
+    switch (value->origin) {
+    case KQ_FROM_INPUT:
+        return declare_input(self, value, planned);
+    case KQ_FROM_DIMS:
+        return declare_expressions(self, value, planned);
+    case KQ_FROM_STATE:
+        planned->view = place(self, value, KQ_SPACE_SCRATCH, value->shape);
+        plan->states[plan->layout->state.count] = planned->view.block;
+        add_port(&plan->layout->state, value->name, planned->view);
+        break;
+    case KQ_FROM_WEIGHTS:
+        planned->view = place(self, value, KQ_SPACE_WEIGHTS, value->shape);
+        break;
+    case KQ_FROM_CONSTANTS:
+        planned->view = place(self, value, KQ_SPACE_CONSTANTS, value->shape);
+        planned->known = self->pipeline->constants.data + value->offset;
+        break;
+    case KQ_FROM_STEP:
+        break;
+    }
+    return true;
+}
+
+static bool lower_step(lowering *self, size_t index)
+{
+    self->build.step = index;
+    kq_call call = {&self->build, &self->pipeline->steps[index], self->values};
+    return kq_op_lower(&call) || kq_fail_in_step(self->pipeline, index, self->build.err);
+}
+
+static void check_finite(lowering *self, kq_view x, const char *role, const char *name)
+{
+    if (self->pipeline->requires_finite && kq_dtype_kind(x.dtype) == 'f')
+        kq_require(&self->build, kq_unary(&self->build, KQ_IsFinite, x),
+                   g_strdup_printf("%s \"%s\" holds NaN or Inf", role, name));
+}
+
+static bool connect_state(lowering *self, size_t index)
+{
+    kq_builder *build = &self->build;
+    const kq_port *port = &build->plan->layout->state.ports[index];
+    kq_view next = self->values[self->pipeline->states[index].next].view;
+    if (next.dtype != port->dtype || !kq_shape_equal(&next.shape, &port->shape))
+        return kq_refuse(build, "state: \"%s\": next: expected %s %s, got %s %s", port->name,
+                         kq_dtype_name(port->dtype), kq_shape_text(&port->shape).text,
+                         kq_dtype_name(next.dtype), kq_shape_text(&next.shape).text);
+    build->plan->next_states[index] = kq_dense(build, next).block;
+    check_finite(self, next, "the next state", port->name);
+    return true;
+}
+
+static void connect_output(lowering *self, size_t index)
+{
+    kq_builder *build = &self->build;
+    int value = self->pipeline->outputs[index];
+    const char *name = kq_graph_value(self->pipeline, value)->name;
+    kq_view x = kq_dense(build, self->values[value].view);
+    if (kq_plan_block(build->plan, x.block)->space != KQ_SPACE_SCRATCH)
+        x = kq_copy(build, x);
+    kq_plan_block(build->plan, x.block)->space = KQ_SPACE_OUTPUTS;
+    build->plan->outputs[index] = x.block;
+    add_port(&build->plan->layout->outputs, name, x);
+    check_finite(self, x, "output", name);
+}
+
+static bool check_size(const kq_ports *ports, const char *what, kq_error *err)
+{
+    return ports->size <= KQ_MAX_JOB_BYTES ||
+           kq_fail(err, KQ_ERR_TOO_LARGE, "%s: expected at most %zu bytes for a job, got %zu", what,
+                   KQ_MAX_JOB_BYTES, ports->size);
+}
+
+static bool lower(lowering *self)
+{
+    const kq_pipeline *pipeline = self->pipeline;
+    const kq_layout *layout = self->build.plan->layout;
+    kq_error *err = self->build.err;
+    for (int i = 0; i < (int)pipeline->values->len; i++)
+        if (!declare(self, kq_graph_value(pipeline, i), &self->values[i]) || self->build.failed)
+            return false;
+    for (size_t i = 0; i < pipeline->step_count; i++)
+        if (!lower_step(self, i))
+            return false;
+    for (size_t i = 0; i < pipeline->state_count; i++)
+        if (!connect_state(self, i))
+            return false;
+    for (size_t i = 0; i < pipeline->output_count; i++)
+        connect_output(self, i);
+    return !self->build.failed && check_size(&layout->inputs, "inputs", err) &&
+           check_size(&layout->outputs, "outputs", err) && check_size(&layout->state, "state", err);
+}
+
+static void name_dims(const kq_scope *scope, kq_error *err)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (size_t i = 0; i < scope->count; i++)
+        g_string_append_printf(text, "%s %s=%" PRIu32, i ? "," : "with", scope->names[i],
+                               scope->dims.values[i]);
+    if (text->len)
+        kq_error_prefix(err, "%s", text->str);
+}
+
+kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err)
+{
+    kq_plan *plan = g_new(kq_plan, 1);
+    *plan = (kq_plan){.pipeline = pipeline,
+                      .layout = g_new0(kq_layout, 1),
+                      .blocks = g_array_new(false, false, sizeof(kq_block)),
+                      .nodes = g_ptr_array_new_with_free_func(kq_node_free),
+                      .failures = g_ptr_array_new_with_free_func(g_free)};
+    lowering self = {.build = {.plan = plan, .scope = pipeline->largest, .err = err},
+                     .pipeline = pipeline,
+                     .values = g_new0(kq_planned, pipeline->values->len),
+                     .numbers = g_ptr_array_new_with_free_func(g_free)};
+    self.build.scope.dims = *dims;
+    if (!lower(&self)) {
+        name_dims(&self.build.scope, err);
+        g_clear_pointer(&plan, kq_plan_free);
+    }
+    g_free(self.values);
+    g_ptr_array_unref(self.numbers);
+    return plan;
+}

@@ -1,0 +1,213 @@
+/* What one job computes for given dimensions, as a list of a few kinds of node. Ops are lowered
+ * to these, so a backend implements the kinds and knows nothing of ops. */
+#pragma once
+
+#include "kernels/format/graph.h"
+#include "kernels/math/formulas.h"
+
+#define KQ_FORMULA_CONSTANT(name, real, integer) KQ_##name,
+typedef enum {
+    KQ_FORMULAS(KQ_FORMULA_CONSTANT) KQ_FORMULA_COUNT
+} kq_formula;
+
+/* The types that formulas compute in; see math/elements.h. */
+typedef enum {
+    KQ_DOMAIN_f32,
+    KQ_DOMAIN_f64,
+    KQ_DOMAIN_i64,
+    KQ_DOMAIN_u64,
+    KQ_DOMAIN_COUNT,
+} kq_domain;
+
+kq_domain kq_domain_of(kq_dtype dtype);
+
+typedef enum {
+    KQ_SPACE_WEIGHTS, /* these two are shared by all jobs */
+    KQ_SPACE_CONSTANTS,
+    KQ_SPACE_INPUTS,
+    KQ_SPACE_OUTPUTS,
+    KQ_SPACE_SCRATCH,
+    KQ_SPACE_COUNT,
+} kq_space;
+
+enum {
+    KQ_BLOCK_ALIGNMENT = 32, /* bytes */
+    KQ_NO_BLOCK = -1,
+    KQ_MAX_OPERANDS = 24, /* of a map */
+    KQ_MAX_TERMS = 96,
+};
+
+/* Memory for one tensor. In a batch, the jobs' copies of a block lie back to back. */
+typedef struct {
+    kq_space space;
+    size_t size;
+    size_t offset; /* for a batch of one */
+} kq_block;
+
+/* A tensor as a strided window on a block, or, with no block, one number in every element. */
+typedef struct {
+    kq_dtype dtype;
+    kq_shape shape;
+    int64_t strides[KQ_MAX_RANK]; /* in elements, like `first` */
+    int64_t first;
+    int block;
+    uint64_t number; /* its bits in the dtype's domain */
+} kq_view;
+
+typedef struct {
+    kq_view view;
+    bool written;
+} kq_operand;
+
+typedef enum {
+    KQ_TERM_LOAD,    /* from operand `index` */
+    KQ_TERM_STORE,   /* args[0] to operand `index` */
+    KQ_TERM_NUMBER,  /* `number` */
+    KQ_TERM_FORMULA, /* formula `index` of the args */
+    KQ_TERM_CAST,    /* args[0], rounded to `dtype` */
+    KQ_TERM_INDEX,   /* the element's row-major position */
+    KQ_TERM_UNIFORM, /* from random stream `number` */
+    KQ_TERM_NORMAL,
+    KQ_TERM_REQUIRE, /* unless args[0], the job fails with reason `index`; the highest wins */
+} kq_term_kind;
+
+/* One instruction of a map. Its args are earlier terms; those that it does not use are 0. */
+typedef struct {
+    kq_term_kind kind;
+    kq_dtype dtype;
+    int args[3];
+    int index;
+    uint64_t number;
+} kq_term;
+
+/* Only the operands of a map, and the first of a fold or scan, may have gaps. The others are
+ * contiguous. Operands that are read come first, except in a map. */
+typedef enum {
+    KQ_NODE_MAP,     /* evaluates `terms` for each element of `shape` */
+    KQ_NODE_FOLD,    /* combines each span of each row of `shape` into one element */
+    KQ_NODE_SCAN,    /* running sums along each row of `shape` */
+    KQ_NODE_PRODUCT, /* float32 matrix products */
+    KQ_NODE_FOURIER, /* forward float32 transforms of rows */
+    KQ_NODE_KERNEL,
+    KQ_NODE_PLUGIN,
+    KQ_NODE_KIND_COUNT,
+} kq_node_kind;
+
+typedef struct {
+    kq_formula formula;
+    int64_t length; /* of a row */
+    int64_t span;   /* the last of a row may be shorter */
+} kq_fold;
+
+/* `count` times [rows, depth] x [depth, columns]. */
+typedef struct {
+    int64_t count;
+    int64_t rows;
+    int64_t depth;
+    int64_t columns;
+    bool transposed; /* the right matrix is stored as [columns, depth] */
+    bool shared;     /* one right matrix serves all jobs, and `count` is 1 */
+} kq_product;
+
+typedef struct {
+    int64_t rows;
+    int64_t length;
+    bool real; /* real rows give length / 2 + 1 complex numbers; `length` is then even */
+} kq_fourier;
+
+typedef struct {
+    enum {
+        KQ_ARG_POINTER, /* to operand `value` */
+        KQ_ARG_SCALAR,  /* the element of operand `value` */
+        KQ_ARG_INTEGER,
+        KQ_ARG_SEED,
+    } kind;
+    int value;
+} kq_kernel_arg;
+
+typedef struct {
+    int rank;
+    unsigned grid[3];
+    unsigned block[3];
+    unsigned shared_bytes;
+    size_t arg_count;
+} kq_kernel;
+
+typedef struct {
+    kq_node_kind kind;
+    size_t step; /* the first that it serves */
+    kq_shape shape;
+    kq_operand *operands;
+    int operand_count;
+    kq_term *terms;
+    int term_count;
+    kq_kernel_arg *args;
+    union {
+        kq_fold fold;
+        kq_product product;
+        kq_fourier fourier;
+        kq_kernel kernel;
+    };
+} kq_node;
+
+typedef struct {
+    const kq_pipeline *pipeline;
+    kq_layout *layout;
+    GArray *blocks;      /* of kq_block */
+    GPtrArray *nodes;    /* of kq_node, in the order of execution */
+    GPtrArray *failures; /* the reasons of KQ_TERM_REQUIRE */
+    /* The block of each port. Backends fill inputs and states before the first node. */
+    int inputs[KQ_MAX_PORTS];
+    int outputs[KQ_MAX_PORTS];
+    int states[KQ_MAX_PORTS];
+    int next_states[KQ_MAX_PORTS];
+    size_t space_bytes[KQ_SPACE_COUNT]; /* for each job; set by kq_plan_place */
+} kq_plan;
+
+/* Checks each step's types and lowers it. The pipeline must outlive the plan. */
+kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err);
+void kq_plan_free(kq_plan *plan); /* Accepts NULL. */
+
+/* Drops unused work and joins runs of maps. No result changes by a bit. */
+void kq_plan_fuse(kq_plan *plan);
+
+/* Gives each block its offset. Blocks whose lives do not overlap share memory. */
+void kq_plan_place(kq_plan *plan);
+
+/* About how much host memory the plan takes. */
+size_t kq_plan_bytes(const kq_plan *plan);
+
+int kq_node_add_operand(kq_node *node, kq_view view, bool written); /* These return the index. */
+int kq_node_add_term(kq_node *node, kq_term term);
+void kq_node_free(void *node);
+
+static inline kq_block *kq_plan_block(const kq_plan *plan, int index)
+{
+    return &g_array_index(plan->blocks, kq_block, index);
+}
+
+static inline bool kq_block_is_shared(const kq_block *block)
+{
+    return block->space < KQ_SPACE_INPUTS;
+}
+
+/* The memory of a batch with room for `capacity` jobs, on the host or a device. */
+typedef struct {
+    const kq_plan *plan;
+    uintptr_t spaces[KQ_SPACE_COUNT];
+    size_t capacity;
+} kq_frame;
+
+/* Where job 0 has something, and how far each job's copy is from the one before. */
+typedef struct {
+    uintptr_t address;
+    size_t job_stride;
+} kq_place;
+
+kq_place kq_frame_block(const kq_frame *frame, int block);
+kq_place kq_frame_operand(const kq_frame *frame, const kq_node *node, int operand);
+
+static inline void *kq_place_of_job(kq_place place, size_t job)
+{
+    return (void *)(place.address + job * place.job_stride);
+}

@@ -1,0 +1,62 @@
+/* A description is a list of "key=value" parts. A platform keeps those that a pipeline uses. */
+#include "kernels/backend.h"
+#include "kernels/ops/op.h"
+
+static const struct {
+    const char *key;
+    const char *lack;
+} needs[] = {
+    [KQ_NEEDS_BLAS] = {"blas=", "it has no BLAS library"},
+    [KQ_NEEDS_FFT] = {"fft=", "it has no FFT library"},
+    [KQ_NEEDS_GPU] = {"nvrtc=", "a CUDA kernel needs a GPU"},
+};
+
+static bool is_optional(const char *part)
+{
+    return g_str_has_prefix(part, needs[KQ_NEEDS_BLAS].key) ||
+           g_str_has_prefix(part, needs[KQ_NEEDS_FFT].key) ||
+           g_str_has_prefix(part, KQ_PLUGIN_PART);
+}
+
+static bool mark_part(char **parts, bool *used, const char *key)
+{
+    for (size_t i = 0; parts[i]; i++) {
+        if (g_str_has_prefix(parts[i], key)) {
+            used[i] = true;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool mark_needs(const kq_step *step, char **parts, bool *used, kq_error *err)
+{
+    kq_need need = step->op->needs;
+    if (need == KQ_NEEDS_NOTHING)
+        return true;
+    if (need != KQ_NEEDS_PLUGIN)
+        return mark_part(parts, used, needs[need].key) ||
+               kq_fail(err, KQ_ERR_UNAVAILABLE, "this device cannot run it: %s", needs[need].lack);
+    const char *name = json_string_value(json_object_get(step->attrs, "plugin"));
+    g_autofree char *key = g_strdup_printf(KQ_PLUGIN_PART "%s=", name);
+    return mark_part(parts, used, key) ||
+           kq_fail(err, KQ_ERR_UNAVAILABLE, "this device has no plugin \"%s\"", name);
+}
+
+char *kq_pipeline_platform(const kq_pipeline *pipeline, const char *description, kq_error *err)
+{
+    g_auto(GStrv) parts = g_strsplit(description, KQ_PART_SEPARATOR, -1);
+    g_autofree bool *used = g_new0(bool, g_strv_length(parts) + 1);
+    for (size_t i = 0; i < pipeline->step_count; i++) {
+        if (!mark_needs(&pipeline->steps[i], parts, used, err)) {
+            kq_graph_name_step(pipeline, i, err);
+            return NULL;
+        }
+    }
+    GString *platform = g_string_new(NULL);
+    for (size_t i = 0; parts[i]; i++)
+        if (used[i] || !is_optional(parts[i]))
+            g_string_append_printf(platform, "%s%s", platform->len ? KQ_PART_SEPARATOR : "",
+                                   parts[i]);
+    return g_string_free(platform, false);
+}
