@@ -188,6 +188,13 @@ static void pack_input(kq_buffer *out, const kernq_input *input)
     }
 }
 
+void kq_client_pack_inputs(kq_buffer *out, const kernq_input *inputs, size_t count)
+{
+    kq_pack_map(out, count);
+    for (size_t i = 0; i < count; i++)
+        pack_input(out, &inputs[i]);
+}
+
 static void pack_label(kq_collection *map, const char *key, const char *label)
 {
     if (label)
@@ -203,9 +210,7 @@ static void pack_setting(kq_collection *map, const char *key, uint64_t setting)
 void kq_client_pack_job(kq_buffer *out, const kernq_job *job)
 {
     kq_collection map = kq_begin_map(out);
-    kq_pack_map(kq_key(&map, "inputs"), job->input_count);
-    for (size_t i = 0; i < job->input_count; i++)
-        pack_input(out, &job->inputs[i]);
+    kq_client_pack_inputs(kq_key(&map, "inputs"), job->inputs, job->input_count);
     pack_label(&map, "key", job->key);
     pack_label(&map, "stream", job->stream);
     pack_label(&map, "group", job->group);
@@ -241,8 +246,8 @@ static void *copy_bytes(msgpack_zone *zone, kq_bytes bytes)
     return memcpy(copy, bytes.data, bytes.size);
 }
 
-static bool read_outputs(const kq_value *map, msgpack_zone *zone, kernq_result *result,
-                         kq_error *err)
+bool kq_client_read_outputs(const kq_value *map, msgpack_zone *zone, kernq_result *result,
+                            kq_error *err)
 {
     if (map->type != MSGPACK_OBJECT_MAP)
         return kq_value_refuse(map, "a map of outputs", err);
@@ -305,5 +310,5 @@ bool kq_client_read_result(const kq_value *value, msgpack_zone *zone, kernq_resu
                              .error = copy_bytes(zone, wire.error),
                              .reason = copy_bytes(zone, wire.reason)};
     return (!wire.digest || kq_value_digest(wire.digest, &result->digest, err)) &&
-           (!wire.outputs || read_outputs(wire.outputs, zone, result, err));
+           (!wire.outputs || kq_client_read_outputs(wire.outputs, zone, result, err));
 }

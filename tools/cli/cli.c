@@ -1,0 +1,74 @@
+#include "tools/cli/cli.h"
+
+#include "client/convert.h"
+#include "tools/cli/print.h"
+
+#define CONNECT_MS 1000
+
+void kq_cli_clear(kq_cli *cli)
+{
+    kernq_close(cli->client);
+    kernq_reply_free(&cli->reply);
+    kq_buffer_free(&cli->request);
+    kq_unpacker_free(&cli->unpacker);
+    g_free(cli->dir);
+    g_free(cli->endpoint);
+}
+
+kernq_client *kq_cli_client(kq_cli *cli, kq_error *err)
+{
+    kernq_error cause;
+    kernq_options options = {.endpoint = cli->endpoint, .connect_ms = CONNECT_MS};
+    if (!cli->client && !(cli->client = kernq_open(&options, &cause)))
+        kq_cli_fail(cli, &cause, err);
+    return cli->client;
+}
+
+bool kq_cli_fail(kq_cli *cli, const kernq_error *cause, kq_error *err)
+{
+    if (cause->code == KERNQ_NO_BROKER || cause->code == KERNQ_TIMEOUT)
+        cli->exit_code = KQ_EXIT_NO_BROKER;
+    return kq_fail(err, kq_client_import_code(cause->code), "%s", cause->message);
+}
+
+kq_collection *kq_cli_begin(kq_cli *cli, const char *op)
+{
+    cli->request.size = 0;
+    cli->fields = kq_begin_map(&cli->request);
+    kq_pack_string(kq_key(&cli->fields, "op"), op);
+    return &cli->fields;
+}
+
+const kq_value *kq_cli_ask(kq_cli *cli, kq_error *err)
+{
+    kernq_error cause;
+    kernq_reply_free(&cli->reply);
+    if (!kq_cli_client(cli, err))
+        return NULL;
+    if (kernq_request(cli->client, cli->request.data, cli->request.size, &cli->reply, &cause))
+        return kq_unpack(&cli->unpacker, (kq_bytes){cli->reply.data, cli->reply.size_bytes}, err);
+    kq_cli_fail(cli, &cause, err);
+    return NULL;
+}
+
+json_t *kq_cli_ask_json(kq_cli *cli, kq_error *err)
+{
+    const kq_value *reply = kq_cli_ask(cli, err);
+    if (!reply)
+        return NULL;
+    json_t *json = kq_json_of_value(reply);
+    json_object_del(json, "ok");
+    json_object_del(json, "ref");
+    return json;
+}
+
+bool kq_cli_parse_ids(const char *const *texts, GArray *ids, kq_error *err)
+{
+    for (; texts && *texts; texts++) {
+        uint64_t id;
+        if (!kq_options_parse_count(*texts, 1, 0, &id, err))
+            return kq_fail_in(err, "job id");
+        g_array_append_val(ids, id);
+    }
+    return true;
+}

@@ -1,0 +1,69 @@
+/* What every verb of the `kernq` command is given. */
+#pragma once
+
+#include <jansson.h>
+
+#include "client/kernq.h"
+#include "common/pack.h"
+#include "tools/cli/options.h"
+
+typedef enum {
+    KQ_EXIT_OK,
+    KQ_EXIT_FAILED, /* a job, a replay, a device or the disk */
+    KQ_EXIT_USAGE,
+    KQ_EXIT_NO_BROKER,
+} kq_exit;
+
+typedef struct {
+    const char *given_dir; /* these two are NULL unless they were on the command line */
+    const char *given_endpoint;
+    bool json;
+
+    char *dir;
+    char *endpoint;
+    char **arguments; /* those after the verb, without options */
+    size_t argument_count;
+    kq_exit exit_code; /* if it stays 0 and the verb fails, the error's code decides */
+
+    kernq_client *client;
+    kq_buffer request;
+    kq_collection fields;
+    kernq_reply reply;
+    kq_unpacker unpacker;
+} kq_cli;
+
+enum {
+    KQ_ANY_NUMBER = 1 << 30
+};
+
+typedef struct {
+    const char *name; /* one word or two */
+    const char *usage;
+    size_t min_arguments;
+    size_t max_arguments;
+    const char *summary; /* NULL hides the verb */
+    const char *details; /* for --help; may be NULL */
+    const char *example;
+    const kq_option *options[5]; /* groups, beside those that all verbs take */
+    bool (*run)(kq_cli *cli, kq_error *err);
+} kq_verb;
+
+void kq_cli_clear(kq_cli *cli);
+
+/* Opened on first use, and closed with `cli`. */
+kernq_client *kq_cli_client(kq_cli *cli, kq_error *err);
+
+/* Always false: takes over an error of the client. */
+bool kq_cli_fail(kq_cli *cli, const kernq_error *cause, kq_error *err);
+
+/* Starts a request, to which the caller may add fields. */
+kq_collection *kq_cli_begin(kq_cli *cli, const char *op);
+
+/* Sends it. The reply lasts until the next one. */
+const kq_value *kq_cli_ask(kq_cli *cli, kq_error *err);
+
+/* The same, as JSON without the fields that every reply has. The caller releases it. */
+json_t *kq_cli_ask_json(kq_cli *cli, kq_error *err);
+
+/* Appends job ids to an array of uint64_t. `texts` may be NULL. */
+bool kq_cli_parse_ids(const char *const *texts, GArray *ids, kq_error *err);

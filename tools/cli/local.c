@@ -1,0 +1,87 @@
+#include "tools/cli/local.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/socket.h"
+#include "tools/cli/children.h"
+#include "tools/cli/settings.h"
+
+static bool is_listening(const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    g_strlcpy(address.sun_path, path, sizeof address.sun_path);
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    bool connects = connect(fd, (struct sockaddr *)&address, sizeof address) == 0;
+    close(fd);
+    return connects;
+}
+
+/* Commands take turns, so that none comes to rely on a broker that another is about to stop. */
+static bool await_turn(kq_local_queue *queue, const char *dir, kq_error *err)
+{
+    g_autofree char *path = g_build_filename(dir, "run.lock", NULL);
+    if (g_mkdir_with_parents(dir, 0700) != 0)
+        return kq_fail_errno(err, "make the folder %s", dir);
+    int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return kq_fail_errno(err, "open %s", path);
+    queue->lock_fd = fd;
+    return flock(fd, LOCK_EX) == 0 || kq_fail_errno(err, "lock %s", path);
+}
+
+static int await_exit(kq_local_queue *queue)
+{
+    int status = 0;
+    waitpid(queue->pid, &status, 0);
+    queue->pid = 0;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : KQ_EXIT_FAILED;
+}
+
+static bool start_up(kq_local_queue *queue, kq_cli *cli, kq_error *err)
+{
+    const kq_option *const groups[] = {kq_broker_options, kq_worker_limit_options,
+                                       kq_device_name_options, kq_device_tuning_options, NULL};
+    g_autoptr(GStrvBuilder) builder = kq_child_command("up", groups);
+    g_strv_builder_add_many(builder, "--quiet", "--json", "--dir", cli->dir, NULL);
+    g_auto(GStrv) command = g_strv_builder_end(builder);
+    int output_fd;
+    queue->pid = kq_child_start(command, SIGTERM, &output_fd, err);
+    if (!queue->pid)
+        return false;
+    if (kq_child_read_line(output_fd))
+        return true;
+    cli->exit_code = await_exit(queue);
+    return kq_fail(err, KQ_ERR_UNAVAILABLE,
+                   "no broker is running, and a temporary one did not start");
+}
+
+bool kq_local_queue_start(kq_local_queue *queue, kq_cli *cli, kq_error *err)
+{
+    g_autofree char *own_endpoint = kq_endpoint_of_dir(cli->dir);
+    if (!g_str_equal(cli->endpoint, own_endpoint))
+        return true; /* that broker is someone else's to start */
+    const char *path = kq_endpoint_path(own_endpoint, err);
+    if (!path || !await_turn(queue, cli->dir, err))
+        return false;
+    if (!is_listening(path))
+        return start_up(queue, cli, err);
+    kq_local_queue_stop(queue);
+    return true;
+}
+
+void kq_local_queue_stop(kq_local_queue *queue)
+{
+    if (queue->pid) {
+        kill(queue->pid, SIGTERM);
+        await_exit(queue);
+    }
+    if (queue->lock_fd)
+        close(queue->lock_fd);
+    queue->lock_fd = 0;
+}

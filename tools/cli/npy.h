@@ -1,0 +1,11 @@
+/* NumPy's .npy files. */
+#pragma once
+
+#include "common/tensor.h"
+
+/* Reads format versions 1 to 3 in either byte order and either memory order. The data ends up
+ * little-endian and row-major, inside `file`, which is changed for that. */
+bool kq_npy_decode(void *file, size_t size, kq_tensor *tensor, kq_error *err);
+
+/* NumPy has no bfloat16, so such a tensor is widened to float32. */
+void kq_npy_encode(const kq_tensor *tensor, kq_buffer *file);

@@ -1,0 +1,172 @@
+#include "tools/cli/results.h"
+
+#include <inttypes.h>
+
+#include "client/convert.h"
+#include "common/status.h"
+#include "tools/cli/npy.h"
+#include "tools/cli/print.h"
+
+#define PREVIEW_VALUES 6
+#define SILENT_WAIT_MS 2000 /* before it says what the job waits for */
+
+static const char *out_dir;
+
+const kq_option kq_out_options[] = {
+    {"out", KQ_OPTION_TEXT, &out_dir, "OUT", "Save each tensor as OUT/NAME.npy"},
+    {0},
+};
+
+static const kq_column tensor_columns[] = {
+    {"name", "name"},     {"dtype", "dtype"}, {"shape", "shape"},
+    {"values", "values"}, {"file", "file"},   {0},
+};
+
+static kq_number element_at(const kq_tensor *tensor, size_t index)
+{
+    const char *elements = tensor->data.data;
+    return kq_number_load(tensor->dtype, elements + index * kq_dtype_size(tensor->dtype));
+}
+
+/* Nested lists from `axis` inwards, starting at the element `*next`. */
+static json_t *list_values(const kq_tensor *tensor, int axis, size_t *next)
+{
+    if (axis == tensor->shape.rank) {
+        kq_number number = element_at(tensor, (*next)++);
+        char kind = kq_dtype_kind(tensor->dtype);
+        return kind == 'b' ? json_boolean(number != 0) : kq_json_of_number(number, kind != 'f');
+    }
+    json_t *list = json_array();
+    for (int64_t i = 0; i < tensor->shape.dims[axis]; i++)
+        json_array_append_new(list, list_values(tensor, axis + 1, next));
+    return list;
+}
+
+static json_t *preview_values(const kq_tensor *tensor)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    size_t count = kq_shape_count(&tensor->shape);
+    int digits = kq_dtype_kind(tensor->dtype) != 'f' ? 20 : tensor->dtype == KQ_FLOAT64 ? 15 : 7;
+    for (size_t i = 0; i < MIN(count, PREVIEW_VALUES); i++)
+        g_string_append_printf(text, "%s%.*Lg", i ? " " : "", digits, element_at(tensor, i));
+    if (count > PREVIEW_VALUES)
+        g_string_append(text, " ...");
+    return json_string(text->str);
+}
+
+/* The name comes from a pipeline, so it is kept from naming another folder. */
+static json_t *save_tensor(const char *name, const kq_tensor *tensor, kq_error *err)
+{
+    g_autoptr(GError) problem = NULL;
+    g_autofree char *stem = g_uri_escape_string(name, NULL, true);
+    g_autofree char *file_name = g_strconcat(stem, ".npy", NULL);
+    g_autofree char *path = g_build_filename(out_dir, file_name, NULL);
+    if (g_mkdir_with_parents(out_dir, 0777) != 0) {
+        kq_error_set_errno(err, "make the folder %s", out_dir);
+        return NULL;
+    }
+    kq_buffer file = {0};
+    kq_npy_encode(tensor, &file);
+    if (!g_file_set_contents(path, file.data, (gssize)file.size, &problem))
+        kq_error_set(err, KQ_ERR_IO, "%s", problem->message);
+    kq_buffer_free(&file);
+    return problem ? NULL : kq_json_of_text(path);
+}
+
+static json_t *describe_tensor(const kernq_output *named, bool in_full, kq_error *err)
+{
+    kq_tensor tensor = kq_client_import_tensor(&named->tensor);
+    json_t *content = out_dir   ? save_tensor(named->name, &tensor, err)
+                      : in_full ? list_values(&tensor, 0, &(size_t){0})
+                                : preview_values(&tensor);
+    if (!content)
+        return NULL;
+    return json_pack("{s:s, s:o, s:o}", "dtype", kq_dtype_name(tensor.dtype), "shape",
+                     json_loads(kq_shape_text(&tensor.shape).text, 0, NULL),
+                     out_dir ? "file" : "values", content);
+}
+
+bool kq_cli_show_tensors(kq_cli *cli, const kernq_output *tensors, size_t count, json_t *report,
+                         const char *key, kq_error *err)
+{
+    json_auto_t *by_name = json_object();
+    for (size_t i = 0; i < count; i++) {
+        json_t *described = describe_tensor(&tensors[i], cli->json, err);
+        if (!described)
+            return false;
+        json_object_set_new(by_name, tensors[i].name, described);
+    }
+    json_object_set(report, key, by_name);
+    if (cli->json)
+        kq_print_json(report);
+    else
+        kq_print_named_rows(tensor_columns, by_name);
+    return true;
+}
+
+json_t *kq_json_of_result(const kernq_result *result)
+{
+    json_t *json = json_pack("{s:o, s:s}", "id", kq_json_of_number(result->id, true), "status",
+                             kernq_status_name(result->status));
+    if (result->status == KERNQ_UNKNOWN)
+        return json;
+    json_t *digest =
+        result->status == KERNQ_DONE ? json_sprintf("%016" PRIx64, result->digest) : NULL;
+    json_object_update_new(
+        json, json_pack("{s:I, s:o*, s:o, s:o*, s:o*, s:o*}", "attempts",
+                        (json_int_t)result->attempts, "version", kq_json_of_text(result->version),
+                        "seed", kq_json_of_number(result->seed, true), "digest", digest, "error",
+                        kq_json_of_text(result->error), "reason", kq_json_of_text(result->reason)));
+    return json;
+}
+
+static char *state_in_words(const kernq_result *result)
+{
+    const char *detail = result->error ? result->error : result->reason;
+    return g_strdup_printf("job %" PRIu64 " is %s%s%s", result->id,
+                           kernq_status_name(result->status), detail ? ": " : "",
+                           detail ? detail : "");
+}
+
+static bool show(kq_cli *cli, const kernq_result *result, bool has_waited, kq_error *err)
+{
+    json_auto_t *report = kq_json_of_result(result);
+    g_autofree char *words = state_in_words(result);
+    bool is_fine = kq_status_is_pending((kq_status)result->status) && !has_waited && !out_dir;
+    if (!cli->json && (is_fine || result->status == KERNQ_DONE))
+        kq_print_line("%s", words);
+    if (result->status == KERNQ_DONE)
+        return kq_cli_show_tensors(cli, result->outputs, result->output_count, report, "outputs",
+                                   err);
+    if (cli->json)
+        kq_print_json(report);
+    if (is_fine)
+        return true;
+    cli->exit_code = result->status == KERNQ_UNKNOWN ? KQ_EXIT_USAGE : KQ_EXIT_FAILED;
+    return kq_fail(err, KQ_ERR_INVALID, "%s", words);
+}
+
+static kernq_result *await_result(kernq_client *client, uint64_t id, uint64_t wait_ms,
+                                  kernq_error *err)
+{
+    kernq_result *result = kernq_results(client, &id, 1, MIN(wait_ms, SILENT_WAIT_MS), err);
+    if (!result || !kq_status_is_pending((kq_status)result->status) || wait_ms <= SILENT_WAIT_MS)
+        return result;
+    g_autofree char *words = state_in_words(result);
+    kq_print_note("%s", words);
+    kernq_results_free(result);
+    return kernq_results(client, &id, 1, wait_ms - SILENT_WAIT_MS, err);
+}
+
+bool kq_cli_show_result(kq_cli *cli, uint64_t id, uint64_t wait_ms, kq_error *err)
+{
+    kernq_error cause;
+    if (!kq_cli_client(cli, err))
+        return false;
+    kernq_result *result = await_result(cli->client, id, wait_ms, &cause);
+    if (!result)
+        return kq_cli_fail(cli, &cause, err) || kq_fail_in(err, "job %" PRIu64, id);
+    bool ok = show(cli, result, wait_ms > 0, err);
+    kernq_results_free(result);
+    return ok;
+}

@@ -1,0 +1,95 @@
+#include "tools/cli/settings.h"
+
+#include "common/clock.h"
+#include "common/limits.h"
+#include "common/log.h"
+
+#define HOUR_MS 3600000
+
+static kq_server_options broker;
+static uint64_t heartbeat_ms;
+static kq_worker_options worker;
+static bool is_quiet;
+
+G_STATIC_ASSERT(sizeof worker.device.cache_bytes == sizeof(uint64_t));
+
+const kq_option kq_broker_options[] = {
+    {"listen", KQ_OPTION_TEXT, &broker.endpoint, "ENDPOINT", "Listen here (ipc://DIR/broker.sock)"},
+    {"max-jobs", KQ_OPTION_COUNT, &broker.max_jobs, "N", "Unfinished jobs to admit (10 million)"},
+    {"max-bytes", KQ_OPTION_BYTES, &broker.max_bytes, "SIZE", "Bytes of their inputs (256G)"},
+    {"segment-bytes", KQ_OPTION_BYTES, &broker.segment_bytes, "SIZE",
+     "Size of a journal file (1G)"},
+    {"heartbeat-ms", KQ_OPTION_COUNT, &heartbeat_ms, "N",
+     "Workers' heartbeat; ten missed lose one (500)", HOUR_MS},
+    {0},
+};
+
+const kq_option kq_worker_limit_options[] = {
+    {"max-batch", KQ_OPTION_COUNT, &worker.max_batch, "N", "Jobs in one launch (1024)",
+     KQ_MAX_BATCH},
+    {"max-streams", KQ_OPTION_COUNT, &worker.max_streams, "N",
+     "Streams whose state stays on the device (65536)"},
+    {"state-bytes", KQ_OPTION_BYTES, &worker.state_bytes, "SIZE",
+     "Memory for that state (a quarter of the device's)"},
+    {0},
+};
+
+const kq_option kq_device_name_options[] = {
+    {"device", KQ_OPTION_TEXT, &worker.device.name, "DEVICE", "auto, cpu or cuda:N (auto)"},
+    {0},
+};
+
+const kq_option kq_device_tuning_options[] = {
+    {"plugin", KQ_OPTION_TEXTS, &worker.device.plugins, "FILE",
+     "Load a plugin library; may be repeated"},
+    {"no-graphs", KQ_OPTION_FLAG, &worker.device.no_graphs, NULL, "Do not use CUDA Graphs"},
+    {"cache-bytes", KQ_OPTION_BYTES, &worker.device.cache_bytes, "SIZE",
+     "Memory for graphs and their buffers (1G)"},
+    {"memory-bytes", KQ_OPTION_BYTES, &worker.device.memory_bytes, "SIZE",
+     "Device memory to use at most (all)"},
+    {0},
+};
+
+const kq_option kq_log_options[] = {
+    {"quiet", KQ_OPTION_FLAG, &is_quiet, NULL, "Log only warnings and errors"},
+    {0},
+};
+
+kq_server_options kq_settings_broker(void)
+{
+    kq_server_options options = broker;
+    options.heartbeat_us = (int64_t)heartbeat_ms * KQ_MS;
+    return options;
+}
+
+kq_worker_options kq_settings_worker(void)
+{
+    return worker;
+}
+
+GStrv kq_settings_devices(kq_error *err)
+{
+    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
+    const char *given = worker.device.name ? worker.device.name : "auto";
+    bool is_auto = g_str_equal(given, "auto");
+    int gpu_count = 0;
+    if (!g_regex_match_simple("^(auto|cpu|cuda:[0-9]+)$", given, G_REGEX_RAW, 0)) {
+        kq_error_set(err, KQ_ERR_INVALID, "--device: expected auto, cpu or cuda:N, got \"%s\"",
+                     given);
+        return NULL;
+    }
+    if (is_auto && !kq_device_count_gpus(&gpu_count, err))
+        return NULL;
+    for (int gpu = 0; gpu < gpu_count; gpu++) {
+        g_autofree char *name = g_strdup_printf("cuda:%d", gpu);
+        g_strv_builder_add(names, name);
+    }
+    if (gpu_count == 0)
+        g_strv_builder_add(names, is_auto ? "cpu" : given);
+    return g_strv_builder_end(names);
+}
+
+void kq_settings_start_log(const char *role)
+{
+    kq_log_setup(role, is_quiet ? KQ_WARN : KQ_INFO);
+}

@@ -1,0 +1,218 @@
+#include <ftw.h>
+#include <linux/magic.h>
+#include <math.h>
+#include <stdio.h>
+#include <sys/statfs.h>
+
+#include "common/socket.h"
+#include "tools/bench/driver.h"
+#include "tools/cli/children.h"
+#include "tools/cli/local.h"
+#include "tools/cli/pipelines.h"
+#include "tools/cli/print.h"
+#include "tools/cli/settings.h"
+#include "tools/verbs/verbs.h"
+
+#define SCRATCH_FOLDER "/var/tmp/kernq-bench-XXXXXX" /* /tmp is often in memory */
+#define MAX_JOBS 1000000000
+#define LONE_JOBS 5000       /* by default, with a window of 1 */
+#define CPU_WINDOW_DIVISOR 8 /* a deep window only adds latency there */
+
+static uint64_t job_count;
+static uint64_t window;
+static uint64_t stream_count;
+static bool has_keys;
+
+static const kq_option options[] = {
+    {"jobs", KQ_OPTION_COUNT, &job_count, "N", "Jobs to time (enough for a few seconds)", MAX_JOBS},
+    {"window", KQ_OPTION_COUNT, &window, "N", "Jobs in flight; 1 measures a lone job's latency",
+     MAX_JOBS},
+    {"streams", KQ_OPTION_COUNT, &stream_count, "N", "Streams to spread gru's jobs over (1000)",
+     MAX_JOBS},
+    {"keys", KQ_OPTION_FLAG, &has_keys, NULL, "Give every job a random key"},
+    {0},
+};
+
+static const kq_column columns[] = {
+    {"workload", "workload"},
+    {"device", "device"},
+    {"jobs", "jobs"},
+    {"window", "window"},
+    {"streams", "streams"},
+    {"keys", "keys"},
+    {"seconds", "seconds"},
+    {"jobs/s", "jobs_per_second"},
+    {"p50 (us)", "p50_us"},
+    {"p99 (us)", "p99_us"},
+    {"max (us)", "max_us"},
+    {"mean batch", "mean_batch"},
+    {"device busy", "device_busy"},
+    {"largest error", "largest_error"},
+    {0},
+};
+
+/* Sums over the broker's workers. */
+typedef struct {
+    bool has_gpu;
+    double count;
+    double launches;
+    double device_ms;
+} worker_totals;
+
+static bool read_workers(kq_cli *cli, worker_totals *totals, kq_error *err)
+{
+    kq_cli_begin(cli, "status");
+    json_auto_t *status = kq_cli_ask_json(cli, err);
+    size_t index;
+    json_t *worker;
+    *totals = (worker_totals){0};
+    json_array_foreach (json_object_get(status, "workers"), index, worker) {
+        const json_t *stats = json_object_get(worker, "stats");
+        totals->has_gpu |= g_strcmp0(json_string_value(json_object_get(worker, "device")), "cpu");
+        totals->count++;
+        totals->launches += json_number_value(json_object_get(stats, "launches"));
+        totals->device_ms += json_number_value(json_object_get(worker, "device_ms"));
+    }
+    return status &&
+           (totals->count > 0 || kq_fail(err, KQ_ERR_UNAVAILABLE, "the broker has no worker"));
+}
+
+static void choose_sizes(const kq_workload *workload, bool has_gpu)
+{
+    if (!job_count)
+        job_count = has_gpu ? workload->gpu_jobs : workload->cpu_jobs;
+    if (!stream_count)
+        stream_count = workload->streams;
+    if (!window)
+        window = workload->window / (has_gpu ? 1 : CPU_WINDOW_DIVISOR);
+}
+
+static bool drive(kq_cli *cli, const kq_bench_driver *driver, uint64_t first, uint64_t end,
+                  kq_bench_timing *timing, kq_error *err)
+{
+    kernq_error cause;
+    return kq_bench_drive(driver, first, end, timing, &cause, err) ||
+           (cause.code != KERNQ_OK && kq_cli_fail(cli, &cause, err));
+}
+
+static json_t *rounded(double number)
+{
+    return kq_json_of_number(round(number * 100) / 100, false);
+}
+
+/* Warms up with a few jobs, so that loading and compiling are not timed. */
+static json_t *measure(kq_cli *cli, const kq_bench_driver *driver, const kq_package *package,
+                       kq_error *err)
+{
+    const kq_traffic *traffic = driver->checker->traffic;
+    uint64_t warm_up_jobs = traffic->job_count - job_count;
+    kq_bench_timing timing;
+    worker_totals before;
+    worker_totals after;
+    double largest_error;
+    if (!drive(cli, driver, 0, warm_up_jobs, &timing, err) || !read_workers(cli, &before, err) ||
+        !drive(cli, driver, warm_up_jobs, traffic->job_count, &timing, err) ||
+        !read_workers(cli, &after, err) ||
+        !kq_checker_recompute(driver->checker, package, &largest_error, err))
+        return NULL;
+    double busy_seconds = (after.device_ms - before.device_ms) / 1000 / after.count;
+    return json_pack(
+        "{s:s, s:s, s:I, s:I, s:I, s:o*, s:b, s:f, s:I, s:I, s:I, s:I, s:o, s:o, s:f}", "workload",
+        traffic->workload->name, "device", after.has_gpu ? "gpu" : "cpu", "jobs",
+        (json_int_t)job_count, "warm_up_jobs", (json_int_t)warm_up_jobs, "window",
+        (json_int_t)window, "streams", stream_count ? json_integer((json_int_t)stream_count) : NULL,
+        "keys", has_keys, "seconds", timing.seconds, "jobs_per_second",
+        llround((double)job_count / timing.seconds), "p50_us", llround(timing.p50_us), "p99_us",
+        llround(timing.p99_us), "max_us", llround(timing.max_us), "mean_batch",
+        rounded((double)job_count / (after.launches - before.launches)), "device_busy",
+        rounded(busy_seconds / timing.seconds), "largest_error", largest_error);
+}
+
+static bool run_workload(kq_cli *cli, const kq_workload *workload, const kq_package *package,
+                         kq_error *err)
+{
+    g_auto(kq_local_queue) queue = {0};
+    worker_totals workers;
+    if (!kq_local_queue_start(&queue, cli, err))
+        return false;
+    g_autofree char *pipeline = kq_cli_lend_package(cli, package, err);
+    if (!pipeline || !read_workers(cli, &workers, err))
+        return false;
+    choose_sizes(workload, workers.has_gpu);
+
+    uint64_t warm_up_jobs = MIN(job_count / 20 + 1, 4 * window + 100);
+    kq_traffic traffic = {workload, warm_up_jobs + job_count, stream_count, has_keys};
+    kq_checker checker;
+    kq_traffic_generate(&traffic);
+    kq_checker_init(&checker, &traffic);
+    json_auto_t *report =
+        measure(cli, &(kq_bench_driver){cli->client, pipeline, &checker, window}, package, err);
+    kq_checker_clear(&checker);
+    kq_traffic_clear(&traffic);
+    if (report && cli->json)
+        kq_print_json(report);
+    else if (report)
+        kq_print_record(columns, report);
+    return report != NULL;
+}
+
+static int remove_entry(const char *path, const struct stat *status G_GNUC_UNUSED,
+                        int type G_GNUC_UNUSED, struct FTW *position G_GNUC_UNUSED)
+{
+    return remove(path);
+}
+
+static void warn_if_in_memory(const char *dir)
+{
+    struct statfs file_system;
+    if (statfs(dir, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC)
+        kq_print_note("%s is in memory, so these figures leave out the disk", dir);
+}
+
+static bool run(kq_cli *cli, kq_error *err)
+{
+    const kq_workload *workload = kq_workload_find(cli->arguments[0], err);
+    if (!workload)
+        return false;
+    if (stream_count && !workload->streams)
+        return kq_fail(err, KQ_ERR_INVALID, "--streams: %s has no state", workload->name);
+    if (window == 1 && !job_count)
+        job_count = MIN(LONE_JOBS, workload->cpu_jobs);
+    g_autofree char *program = kq_child_program();
+    g_autofree char *path = kq_workload_pipeline_path(workload, program, err);
+    g_auto(kq_package) package = {0};
+    if (!path || !kq_cli_read_package(&package, path, NULL, err))
+        return false;
+
+    bool is_scratch = !cli->given_dir && !cli->given_endpoint;
+    if (is_scratch) {
+        g_free(cli->dir);
+        g_free(cli->endpoint);
+        cli->dir = g_strdup(SCRATCH_FOLDER);
+        bool is_made = g_mkdtemp(cli->dir) || kq_fail_errno(err, "make a folder in /var/tmp");
+        cli->endpoint = kq_endpoint_of_dir(cli->dir);
+        if (!is_made)
+            return false;
+    }
+    bool ok = run_workload(cli, workload, &package, err);
+    if (!cli->given_endpoint)
+        warn_if_in_memory(cli->dir);
+    if (is_scratch)
+        nftw(cli->dir, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+    return ok;
+}
+
+const kq_verb kq_verb_bench = {
+    .name = "bench",
+    .usage = "score|logmel|option|gru",
+    .min_arguments = 1,
+    .max_arguments = 1,
+    .summary = "Measure jobs from submit to result in hand",
+    .details =
+        "Starts its own queue in a new folder under /var/tmp and removes it afterwards. With\n"
+        "  --dir it uses that folder and keeps it; with --connect, that broker.",
+    .example = "kernq bench score --jobs 1000000 --keys",
+    .options = {options, kq_device_name_options, kq_broker_options, kq_worker_limit_options,
+                kq_device_tuning_options},
+    .run = run,
+};
