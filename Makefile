@@ -1,6 +1,7 @@
 # `make` builds build/kernq. The README lists the other targets.
 
 BUILD ?= build
+PREFIX ?= /usr/local
 PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g
 MAKEFLAGS += --no-builtin-rules --no-print-directory
@@ -12,15 +13,16 @@ endif
 .DELETE_ON_ERROR:
 
 # Libraries' headers count as system headers, so that warnings are about our code alone.
-package_cflags = $(patsubst -I%,-isystem %,$(shell pkg-config --silence-errors --cflags $(1)))
-package_libs = $(shell pkg-config --silence-errors --libs $(1))
+package_cflags = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(1) 2>/dev/null))
+package_libs = $(shell pkg-config --libs $(1) 2>/dev/null)
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
-MSGPACK := $(shell pkg-config --exists msgpack-c && echo msgpack-c || echo msgpack)
+MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 PACKAGES := lmdb libzmq $(MSGPACK) glib-2.0 jansson libxxhash libsodium
 KQ_CPPFLAGS := -I. -D_GNU_SOURCE $(call package_cflags,$(PACKAGES))
 KQ_CFLAGS := -std=gnu11 -fPIC -fvisibility=hidden -pthread -ffp-contract=off \
-	-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+	-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	-Wno-missing-field-initializers
 KQ_LDFLAGS := -pthread -Wl,--as-needed
 KQ_LIBS := $(call package_libs,$(PACKAGES)) -lm -ldl
 
@@ -32,7 +34,20 @@ endif
 COMPILE = $(CC) $(KQ_CPPFLAGS) $(CPPFLAGS) $(KQ_CFLAGS) $(CFLAGS)
 LINK = $(CC) $(KQ_LDFLAGS) $(LDFLAGS)
 
-$(BUILD)/obj/%.o: %.c
+# Debian's and Ubuntu's names.
+BUILD_DEPS := gcc libc6-dev pkg-config liblmdb-dev libzmq3-dev libmsgpack-dev libglib2.0-dev \
+	libjansson-dev libxxhash-dev libsodium-dev libopenblas-serial-dev libkissfft-dev python3
+TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy
+DIST_DEPS := patchelf
+LINT_DEPS := clang-format clang-tidy python3-venv
+INSTALL_PACKAGES := tools/scripts/install-packages
+
+.PHONY: libraries
+libraries:
+	@pkg-config --print-errors --exists $(PACKAGES) openblas kissfft-float || \
+		{ echo 'Libraries are missing: `make deps` installs them.'; exit 1; }
+
+$(BUILD)/obj/%.o: %.c | libraries
 	@mkdir -p $(@D)
 	@echo "  CC    $<"
 	@$(COMPILE) -MMD -MP -c $< -o $@
@@ -48,14 +63,53 @@ $(BUILD)/lib/common.a: $(call objects_of,$(wildcard common/*.c))
 $(BUILD)/lib/journal.a: $(call objects_of,$(wildcard journal/*.c))
 $(BUILD)/lib/broker.a: $(call objects_of,$(wildcard broker/*.c broker/*/*.c))
 $(BUILD)/lib/worker.a: $(call objects_of,$(wildcard worker/*.c))
-$(BUILD)/lib/client.a: $(call objects_of,$(wildcard client/*.c))
+CLIENT_OBJECTS := $(call objects_of,$(wildcard client/*.c))
+$(BUILD)/lib/client.a: $(CLIENT_OBJECTS)
+
+$(BUILD)/libkernq.so: $(CLIENT_OBJECTS) $(call archives,common)
+	@echo "  LINK  $@"
+	@$(LINK) -shared -Wl,-soname,libkernq.so $^ $(KQ_LIBS) -o $@
+
+PRODUCTS := $(BUILD)/libkernq.so
 
 # Each part adds what it builds to PRODUCTS, and what its tests need to TEST_PRODUCTS.
--include kernels/build.mk examples/build.mk tools/build.mk
-include tests/build.mk
+include kernels/build.mk examples/build.mk tools/build.mk tests/build.mk
 
-.PHONY: all clean
+.PHONY: all deps demo bench install dist clean
 all: $(PRODUCTS)
+
+deps:
+	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(DIST_DEPS)
+
+# A target that installs packages builds in a second make, since this one has asked pkg-config.
+demo:
+	@$(INSTALL_PACKAGES) $(BUILD_DEPS)
+	@$(MAKE) all
+	@$(PYTHON) examples/demo.py $(BUILD)/kernq $(BUILD)/examples
+
+BENCHMARKS := score 'score --keys' 'score --window 1' logmel option gru 'gru --streams 1'
+bench: all
+	@for benchmark in $(BENCHMARKS); do \
+		echo; $(BUILD)/kernq bench $$benchmark $(BENCH_OPTIONS) || exit; \
+	done
+
+install: ROOT = $(DESTDIR)$(PREFIX)
+install: all
+	install -D -t "$(ROOT)/bin" $(BUILD)/kernq
+	install -D -t "$(ROOT)/lib" $(BUILD)/libkernq.so
+	install -D -t "$(ROOT)/lib/kernq" $(BACKENDS)
+	install -D -m 644 -t "$(ROOT)/include" client/kernq.h kernels/kernq_plugin.h
+	install -D -m 644 -t "$(ROOT)/share/kernq/examples" $(EXAMPLES)
+	install -D -m 644 -t "$(ROOT)/share/doc/kernq" README.md CHANGELOG.md
+	install -D -m 644 -t "$(ROOT)/share/doc/kernq/docs" docs/*.md
+
+dist:
+	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(DIST_DEPS)
+	@rm -rf $(BUILD)/dist
+	@$(MAKE) --silent install DESTDIR=$(BUILD)/dist PREFIX=/kernq
+	@tools/scripts/bundle-libraries $(BUILD)/dist/kernq
+	@tar -C $(BUILD)/dist --owner=0 --group=0 -czf $(BUILD)/kernq.tar.gz kernq
+	@du -h $(BUILD)/kernq.tar.gz
 
 clean:
 	rm -rf $(BUILD)

@@ -22,6 +22,23 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o \
 	@echo "  LINK  $@"
 	@$(LINK) $^ $(KQ_LIBS) $(TEST_LIBS) -o $@
 
+SANITIZED := $(BUILD)/sanitized
+
+.PHONY: test test-programs run-tests lint run-lint format-check python-check
+test:
+	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS)
+	@$(MAKE) run-tests
+
+test-programs: $(TEST_PROGRAMS) $(TEST_PRODUCTS)
+
+run-tests: all test-programs
+	@$(MAKE) BUILD=$(SANITIZED) SANITIZE=address,undefined CFLAGS='-O1 -g' test-programs
+	@$(PYTHON) tests/run.py $(BUILD) $(TEST_PROGRAMS) $(TEST_PROGRAMS:$(BUILD)/%=$(SANITIZED)/%)
+
+lint:
+	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(LINT_DEPS)
+	@$(MAKE) run-lint
+
 C_FILES = $(shell find common journal kernels broker worker client tools tests examples \
 	-name '*.c' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 
@@ -29,3 +46,24 @@ C_FILES = $(shell find common journal kernels broker worker client tools tests e
 tidy/%:
 	@echo "  TIDY  $*"
 	@clang-tidy --quiet $* -- $(KQ_CPPFLAGS) -std=gnu11 2>&1 | (! grep -v ' generated\.$$')
+
+TIDY_FILES := $(filter %.c,$(C_FILES))
+ifeq ($(filter %cuda.so,$(BACKENDS)),)
+TIDY_FILES := $(filter-out kernels/cuda/%,$(TIDY_FILES))
+endif
+
+run-lint: format-check python-check $(TIDY_FILES:%=tidy/%)
+
+format-check:
+	@clang-format --dry-run --Werror $(C_FILES)
+
+LINTERS := $(BUILD)/linters/bin
+$(LINTERS)/ruff:
+	@echo "  PIP   ruff and mypy, into $(BUILD)/linters"
+	@$(PYTHON) -m venv $(BUILD)/linters
+	@$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+
+python-check: $(LINTERS)/ruff
+	@$(LINTERS)/ruff check --quiet examples tests
+	@$(LINTERS)/ruff format --quiet --diff examples tests
+	@$(LINTERS)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy examples/*.py tests/run.py
