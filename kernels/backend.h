@@ -46,7 +46,8 @@ typedef struct {
     kq_engine *(*open)(const kq_device_options *options, int ordinal, GString *description,
                        kq_error *err);
     void (*close)(kq_engine *engine);
-    bool (*check_kernels)(const kq_plan *plan, kq_error *err);
+    /* `ours_too` adds the generated kernels, for which the plan must be fused. */
+    bool (*check_kernels)(const kq_plan *plan, bool ours_too, kq_error *err);
 
     /* Sets the address, for a size and offset that are given. */
     bool (*load)(kq_engine *engine, kq_resident *resident, kq_bytes weights, kq_bytes constants,

@@ -18,6 +18,23 @@ $(CPU_OBJECTS): KQ_CFLAGS += -ftree-vectorize -fno-math-errno -fno-trapping-math
 $(BUILD)/libkernq-cpu.so: BACKEND_LIBS := $(call package_libs,openblas kissfft-float)
 $(BUILD)/libkernq-cpu.so: $(CPU_OBJECTS) $(call archives,kernels common)
 
+# The CUDA backend needs only the toolkit's headers: NVRTC compiles its kernels at run time.
+# `make CUDA_HOME=` leaves it out.
+CUDA_HOME ?= $(patsubst %/bin/nvcc,%,$(firstword $(shell command -v nvcc) /usr/local/cuda/bin/nvcc))
+CUDA_HEADERS := $(addprefix $(CUDA_HOME)/include/,cuda.h nvrtc.h cublasLt.h cufft.h nvtx3)
+ifeq ($(wildcard $(CUDA_HEADERS)),$(CUDA_HEADERS))
+KQ_CPPFLAGS += $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_HOME)/include))
+BACKENDS += $(BUILD)/libkernq-cuda.so
+$(BUILD)/libkernq-cuda.so: $(call objects_of,$(wildcard kernels/cuda/*.c)) \
+	$(call archives,kernels common)
+$(BUILD)/obj/kernels/cuda/compiler.o: $(wildcard kernels/math/* kernels/cuda/device/*)
+else
+$(BUILD)/libkernq-cpu.so: | cpu-only-notice
+.PHONY: cpu-only-notice
+cpu-only-notice:
+	@echo "  NOTE  no CUDA toolkit (set CUDA_HOME): this kernq runs on the CPU only"
+endif
+
 $(BUILD)/tests/kernels/libtestplugin.so: $(call objects_of,tests/kernels/plugin/plugin.c)
 	@mkdir -p $(@D)
 	@echo "  LINK  $@"

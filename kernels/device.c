@@ -358,7 +358,7 @@ bool kq_device_check_kernels(const kq_pipeline *pipeline, kq_error *err)
         return true;
     const kq_backend *backend = kq_backend_load("cuda", err);
     kq_plan *plan = backend ? kq_plan_new(pipeline, &pipeline->largest.dims, err) : NULL;
-    bool ok = plan && backend->check_kernels(plan, err);
+    bool ok = plan && backend->check_kernels(plan, false, err);
     kq_plan_free(plan);
     return ok;
 }

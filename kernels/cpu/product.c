@@ -3,18 +3,17 @@
  * Rows of different jobs that meet the same weights go in one call, but BLAS may sum a row in an
  * order that depends on its place and on the height of the call. So calls have one of a few fixed
  * heights, and a height is used only if a fixed experiment shows that it gives every row the same
- * bits as the reference height does. */
+ * bits as the reference does: the tallest height, from the second on, whose own rows agree. */
 #include <cblas.h>
 
 #include "kernels/cpu/cpu.h"
 
 enum {
     DEPTH_BLOCK = 256, /* below OpenBLAS's own, whose use depends on the height */
-    REFERENCE_HEIGHT = 16,
-    SAMPLES = 256, /* sums that the experiment compares, at least */
+    SAMPLES = 256,     /* sums that the experiment compares, at least */
 };
 
-static const int64_t heights[] = {128, REFERENCE_HEIGHT, 4, 1};
+static const int64_t heights[] = {128, 16, 8, 4, 1};
 
 typedef struct {
     bool usable[G_N_ELEMENTS(heights)];
@@ -71,7 +70,8 @@ static chunking experiment(kq_product product, int64_t reference)
     /* Further whole blocks would repeat the same calls. */
     product.depth = MIN(product.depth, 2 * DEPTH_BLOCK + product.depth % DEPTH_BLOCK);
     g_autofree float *right = random_matrix(product.depth * product.columns, 0);
-    chunking found = {{true, true, true, true}};
+    chunking found;
+    memset(found.usable, true, sizeof found.usable);
     for (int64_t trial = 0; trial * product.columns < SAMPLES; trial++) {
         g_autofree float *row = random_matrix(product.depth, trial + 1);
         try_row(&product, row, right, reference, &found);
@@ -92,9 +92,12 @@ static void *prepare(kq_cpu *cpu, kq_program *program G_GNUC_UNUSED, const kq_no
         g_free(key);
         return known;
     }
-    chunking found = experiment(*product, REFERENCE_HEIGHT);
-    if (!found.usable[1])
-        found = experiment(*product, 1);
+    chunking found = {0};
+    for (size_t h = 1; h < G_N_ELEMENTS(heights); h++) {
+        found = experiment(*product, heights[h]);
+        if (found.usable[h])
+            break;
+    }
     known = g_memdup2(&found, sizeof found);
     g_hash_table_insert(cpu->chunkings, key, known);
     return known;

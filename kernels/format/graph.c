@@ -9,7 +9,7 @@ enum {
     MAX_STEP_PORTS = 1024,
 };
 
-#define MAX_LITERAL_BYTES (16 * KQ_MIB) /* all constants together, or one default */
+#define MAX_LITERAL_BYTES (16 * KQ_MIB) /* of all constants, and of all defaults */
 #define WORD G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
 
 typedef bool entry_reader(kq_pipeline *pipeline, const char *name, const json_t *spec,
@@ -83,22 +83,25 @@ static bool read_dim(kq_pipeline *pipeline, const char *name, const json_t *spec
 static bool check_literal_bytes(size_t size, kq_error *err)
 {
     return size <= MAX_LITERAL_BYTES ||
-           kq_fail(err, KQ_ERR_TOO_LARGE, "expected at most %zu bytes, got %zu; use a weights file",
+           kq_fail(err, KQ_ERR_TOO_LARGE, "expected at most %zu bytes in all, got %zu",
                    MAX_LITERAL_BYTES, size);
 }
 
-static bool read_default(kq_input *input, const kq_value *value, bool is_fixed, kq_error *err)
+static bool read_default(kq_pipeline *pipeline, size_t index, const kq_value *value, kq_error *err)
 {
     const json_t *values = json_object_get(value->spec, "default");
-    size_t size = kq_tensor_bytes(value->dtype, &value->shape);
     if (!values)
         return true;
-    if (!is_fixed)
+    if (!pipeline->input_forms[index].is_fixed)
         return kq_fail(err, KQ_ERR_INVALID, "only an input of fixed shape can have one");
-    if (!check_literal_bytes(size, err))
+    size_t size = kq_tensor_bytes(value->dtype, &value->shape);
+    size_t total = size;
+    for (size_t i = 0; i < index; i++)
+        total += pipeline->inputs[i].fallback.size;
+    if (!check_literal_bytes(total, err))
         return false;
     void *elements = g_malloc(size + 1);
-    input->fallback = (kq_bytes){elements, size};
+    pipeline->inputs[index].fallback = (kq_bytes){elements, size};
     return kq_json_elements(values, value->dtype, kq_shape_count(&value->shape), elements, err);
 }
 
@@ -118,8 +121,7 @@ static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *sp
         form->is_fixed &= !text;
     }
     pipeline->inputs[index] = (kq_input){.name = name, .dtype = value.dtype};
-    return read_default(&pipeline->inputs[index], &value, form->is_fixed, err) ||
-           kq_fail_in(err, "default");
+    return read_default(pipeline, index, &value, err) || kq_fail_in(err, "default");
 }
 
 static bool read_weight(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)

@@ -57,18 +57,20 @@ static kq_view pad_axis(const padding *pad, kq_view x, int64_t before, int64_t a
     return kq_slice(x, axis, start - before, wanted, 1);
 }
 
-/* Negative amounts cut elements off, before any are added. */
+/* Negative amounts cut elements off, before any are added. A cut may run on into a margin. */
 static kq_view crop_and_pad(const padding *pad, kq_view x, int64_t before, int64_t after)
 {
     int64_t length = x.shape.dims[pad->axis];
-    bool is_sane = before >= -length && after >= -length && MAX(before, after) <= KQ_MAX_ELEMENTS;
-    int64_t kept = is_sane ? length + MIN(before, 0) + MIN(after, 0) : -1;
-    if (kept < 0) {
+    if (MIN(before, after) < -KQ_MAX_ELEMENTS || MAX(before, after) > KQ_MAX_ELEMENTS ||
+        before + length + after < 0) {
         kq_build_error(pad->build,
                        "expected pads that suit axis %d of shape %s, got %" PRId64 " and %" PRId64,
                        pad->axis, kq_shape_text(&x.shape).text, before, after);
         return x;
     }
+    int64_t kept = length + MIN(before, 0) + MIN(after, 0);
+    if (kept < 0)
+        return pad_axis(pad, kq_slice(x, pad->axis, 0, 0, 1), 0, before + length + after);
     x = kq_slice(x, pad->axis, -MIN(before, 0), kept, 1);
     return pad_axis(pad, x, MAX(before, 0), MAX(after, 0));
 }

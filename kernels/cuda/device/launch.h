@@ -1,0 +1,66 @@
+/* What the host passes to kernels. The C compiler and NVRTC both read this file. */
+#pragma once
+
+enum {
+    KQ_GPU_RANK = 8,
+    KQ_GPU_PORTS = 64,
+    KQ_GPU_BLOCK = 256, /* threads */
+};
+
+/* One slot of a batch. It goes up with the inputs and comes back with the outputs, so that a
+ * graph holds nothing that differs from job to job. All zeros for a padding slot. */
+typedef struct {
+    unsigned long long seed;
+    unsigned long long *state;        /* packed, and filled up with zeros to whole words */
+    const unsigned long long *source; /* in host memory, if the state is not on the device yet */
+    unsigned long long *snapshot;     /* in host memory, or NULL */
+    unsigned long long sum_before;    /* of kq_state_term */
+    unsigned long long sum_after;
+    unsigned failure; /* the highest reason plus 1 */
+    unsigned live;
+    unsigned long long unused;
+} kq_gpu_job;
+
+typedef struct {
+    char *address; /* for job 0 */
+    unsigned long long job_stride;
+    int strides[KQ_GPU_RANK];
+} kq_gpu_operand;
+
+/* The geometry of a map, fold or scan. It is a parameter, so a new shape needs no new kernel.
+ * Threads run along x within a job, and jobs along y. */
+typedef struct {
+    kq_gpu_job *jobs;
+    unsigned capacity;
+    unsigned threads; /* for each job */
+    int skips_padding;
+    int rank;
+    unsigned dims[KQ_GPU_RANK];
+    unsigned length; /* these three are for folds and scans */
+    unsigned span;
+    unsigned lanes; /* threads that share a span: a power of 2 up to 32 */
+} kq_gpu_walk;
+
+/* An argument of a user's kernel: where a tensor is, or an integer. */
+typedef struct {
+    long long value;
+    unsigned long long job_stride;
+} kq_gpu_arg;
+
+/* The blocks that hold a job's state while it runs, or its next state, in the packed order. */
+typedef struct {
+    kq_gpu_job *jobs;
+    unsigned long long words;
+    unsigned count;
+    struct {
+        char *address;
+        unsigned long long size;
+    } blocks[KQ_GPU_PORTS];
+} kq_gpu_states;
+
+#ifdef __CUDACC_RTC__
+/* An array as a parameter. The host passes the start of a longer one. */
+template <typename T, int N> struct kq_list {
+    T at[N ? N : 1];
+};
+#endif

@@ -1,0 +1,140 @@
+/* The skeletons of generated kernels. source.c writes what goes inside them. */
+#pragma once
+
+#include "kernels/cuda/device/launch.h"
+#include "kernels/math/arithmetic.h"
+#include "kernels/math/random.h"
+
+#define KQ_NODE(operand_count, number_count)                                                       \
+    extern "C" __global__ void __launch_bounds__(KQ_GPU_BLOCK)                                     \
+        kq_main(const __grid_constant__ kq_gpu_walk walk,                                          \
+                const __grid_constant__ kq_list<kq_gpu_operand, operand_count> operands,           \
+                const __grid_constant__ kq_list<kq_u64, number_count> numbers)
+
+template <typename T> KQ_INLINE T kq_from_bits(kq_u64 bits)
+{
+    T value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+template <typename T> KQ_INLINE T &kq_element(const kq_gpu_operand &operand, unsigned job, int at)
+{
+    return ((T *)(operand.address + job * operand.job_stride))[at];
+}
+
+/* Where the first N operands have the element at a row-major position. */
+template <int N>
+KQ_INLINE kq_list<int, N> kq_locate(const kq_gpu_walk &walk, const kq_gpu_operand *operands,
+                                    unsigned position)
+{
+    kq_list<int, N> offsets = {};
+#pragma unroll 1
+    for (int axis = walk.rank - 1; axis > 0; axis--) {
+        unsigned outer = position / walk.dims[axis];
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            offsets.at[i] += (int)(position - outer * walk.dims[axis]) * operands[i].strides[axis];
+        position = outer;
+    }
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        offsets.at[i] += (int)position * operands[i].strides[0];
+    return offsets;
+}
+
+KQ_INLINE unsigned kq_job()
+{
+    return blockIdx.y * blockDim.y + threadIdx.y;
+}
+
+KQ_INLINE unsigned kq_thread()
+{
+    return blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+/* For small tensors, computing on padding costs less than finding out. */
+KQ_INLINE bool kq_has_work(const kq_gpu_walk &walk)
+{
+    return kq_job() < walk.capacity && kq_thread() < walk.threads &&
+           (!walk.skips_padding || walk.jobs[kq_job()].live);
+}
+
+template <int N, typename Body>
+KQ_INLINE void kq_map(const kq_gpu_walk &walk, const kq_gpu_operand *operands, Body body)
+{
+    if (!kq_has_work(walk))
+        return;
+    for (unsigned index = kq_thread(); index < walk.threads; index += gridDim.x * blockDim.x)
+        body(kq_job(), index, kq_locate<N>(walk, operands, index).at);
+}
+
+/* The order of a fold or scan depends on the length of a row alone. All threads of a warp reach
+ * each shuffle, with work or without. `Node` has load, store and combine. */
+
+template <typename Node>
+KQ_INLINE void kq_fold(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
+{
+    unsigned lane = kq_thread() & (walk.lanes - 1);
+    unsigned result = kq_thread() / walk.lanes;
+    unsigned spans = (walk.length + walk.span - 1) / walk.span;
+    unsigned skipped = result % spans * walk.span;
+    unsigned first = result / spans * walk.length + skipped;
+    unsigned count = kq_has_work(walk) ? min(walk.span, walk.length - skipped) : 0;
+    auto load = [&](unsigned i) {
+        return Node::load(operands[0], kq_job(), kq_locate<1>(walk, operands, first + i).at[0]);
+    };
+    auto total = lane < count ? load(lane) : 0;
+#pragma unroll 8
+    for (unsigned i = lane + walk.lanes; i < count; i += walk.lanes)
+        total = Node::combine(total, load(i));
+    for (unsigned distance = walk.lanes / 2; distance > 0; distance /= 2) {
+        auto other = __shfl_down_sync(~0U, total, distance, walk.lanes);
+        total = lane + distance < count ? Node::combine(total, other) : total;
+    }
+    if (lane == 0 && count > 0)
+        Node::store(operands[1], kq_job(), result, total);
+}
+
+template <typename Node>
+KQ_INLINE void kq_scan(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
+{
+    unsigned lane = kq_thread() & (walk.lanes - 1);
+    unsigned first = kq_thread() / walk.lanes * walk.length;
+    unsigned count = kq_has_work(walk) ? walk.length : 0;
+    decltype(Node::load(operands[0], 0, 0)) carried = 0;
+    for (unsigned done = 0; done < walk.length; done += walk.lanes) {
+        unsigned position = first + done + lane;
+        decltype(carried) total = 0;
+        if (done + lane < count)
+            total = Node::load(operands[0], kq_job(), kq_locate<1>(walk, operands, position).at[0]);
+        for (unsigned distance = 1; distance < walk.lanes; distance *= 2) {
+            auto other = __shfl_up_sync(~0U, total, distance, walk.lanes);
+            total = lane >= distance ? Node::combine(other, total) : total;
+        }
+        total = done ? Node::combine(carried, total) : total;
+        if (done + lane < count)
+            Node::store(operands[1], kq_job(), position, total);
+        carried = __shfl_sync(~0U, total, walk.lanes - 1, walk.lanes);
+    }
+}
+
+#define KQ_ROW_NODE(skeleton, formula, dtype, domain)                                              \
+    struct kq_node {                                                                               \
+        KQ_INLINE kq_##domain load(const kq_gpu_operand &operand, unsigned job, int at)            \
+        {                                                                                          \
+            return kq_widen_##dtype(kq_element<kq_stored_##dtype>(operand, job, at));              \
+        }                                                                                          \
+        KQ_INLINE void store(const kq_gpu_operand &operand, unsigned job, int at, kq_##domain x)   \
+        {                                                                                          \
+            kq_element<kq_stored_##dtype>(operand, job, at) = kq_narrow_##dtype(x);                \
+        }                                                                                          \
+        KQ_INLINE kq_##domain combine(kq_##domain a, kq_##domain b)                                \
+        {                                                                                          \
+            return kq_##formula##_##domain(a, b, 0);                                               \
+        }                                                                                          \
+    };                                                                                             \
+    KQ_NODE(2, 0)                                                                                  \
+    {                                                                                              \
+        skeleton<kq_node>(walk, operands.at);                                                      \
+    }

@@ -1,0 +1,157 @@
+/* Loads and launches the kernels that NVRTC compiles: generated ones and users'. */
+#include "kernels/cuda/compiler.h"
+#include "kernels/cuda/gpu.h"
+
+enum {
+    WARP = 32,
+    ENOUGH_BLOCKS = 4096,   /* to fill any GPU; past that, a map's threads loop */
+    HEAVY_ELEMENTS = 16384, /* for each job; from there it pays to skip padding slots */
+};
+
+_Static_assert((int)KQ_GPU_RANK == KQ_MAX_RANK && (int)KQ_GPU_PORTS == KQ_MAX_PORTS,
+               "launch.h repeats these for NVRTC");
+
+bool kq_gpu_function(kq_gpu *gpu, const kq_source *source, const char *name, CUfunction *function,
+                     kq_error *err)
+{
+    g_autofree char *identity = kq_source_identity(source);
+    CUmodule module = g_hash_table_lookup(gpu->modules, identity);
+    if (!module) {
+        g_autoptr(GBytes) cubin = kq_compile(source, gpu->architecture, err);
+        if (!cubin ||
+            !kq_cuda_ok(nv.cuModuleLoadData(&module, g_bytes_get_data(cubin, NULL)), "load", err))
+            return false;
+        g_hash_table_insert(gpu->modules, g_steal_pointer(&identity), module);
+    }
+    return kq_cuda_ok(nv.cuModuleGetFunction(function, module, name), name, err);
+}
+
+bool kq_gpu_launch(const kq_batch *batch, CUfunction function, const unsigned grid[3],
+                   const unsigned block[3], unsigned shared_bytes, void **parameters, kq_error *err)
+{
+    return kq_cuda_ok(nv.cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
+                                        block[2], shared_bytes, batch->stream, parameters, NULL),
+                      "launch", err);
+}
+
+static unsigned blocks_for(size_t threads, size_t block)
+{
+    return (unsigned)((threads + block - 1) / block);
+}
+
+bool kq_gpu_copy(const kq_batch *batch, uintptr_t target, uintptr_t source, size_t size,
+                 kq_error *err)
+{
+    unsigned grid[] = {MIN(blocks_for(size / 16 + 1, KQ_GPU_BLOCK), ENOUGH_BLOCKS), 1, 1};
+    return kq_gpu_launch(batch, batch->gpu->copy, grid, (unsigned[]){KQ_GPU_BLOCK, 1, 1}, 0,
+                         (void *[]){&target, &source, &size}, err);
+}
+
+static void *load_kernel(kq_gpu *gpu, kq_program *program, const kq_node *node,
+                         size_t *workspace_bytes G_GNUC_UNUSED, kq_error *err)
+{
+    g_auto(kq_source) source = kq_source_of_node(program->plan, node);
+    CUfunction function;
+    return kq_gpu_function(gpu, &source, KQ_ENTRY, &function, err) ? function : NULL;
+}
+
+/* The least power of 2 that is at least `count`, up to `most`. */
+static unsigned power_of_two(int64_t count, unsigned most)
+{
+    unsigned power = 1;
+    while (power < count && power < most)
+        power *= 2;
+    return power;
+}
+
+static kq_gpu_walk walk_of(const kq_batch *batch, const kq_node *node)
+{
+    int64_t elements = kq_shape_count(&node->shape);
+    kq_gpu_walk walk = {.jobs = batch->jobs,
+                        .capacity = (unsigned)batch->frame.capacity,
+                        .threads = (unsigned)elements,
+                        .skips_padding = elements >= HEAVY_ELEMENTS && batch->frame.capacity > 1,
+                        .rank = node->shape.rank};
+    for (int axis = 0; axis < walk.rank; axis++)
+        walk.dims[axis] = (unsigned)node->shape.dims[axis];
+    if (node->kind == KQ_NODE_MAP)
+        return walk;
+    walk.length = (unsigned)node->fold.length;
+    walk.span = (unsigned)node->fold.span;
+    walk.lanes = power_of_two(walk.span, WARP);
+    walk.threads = walk.threads / walk.length * blocks_for(walk.length, walk.span) * walk.lanes;
+    return walk;
+}
+
+static bool enqueue_generated(const kq_batch *batch, const kq_node *node, void *function,
+                              kq_error *err)
+{
+    kq_gpu_operand operands[KQ_MAX_OPERANDS] = {0};
+    for (int i = 0; i < node->operand_count; i++) {
+        kq_place place = kq_frame_operand(&batch->frame, node, i);
+        operands[i].address = kq_place_of_job(place, 0);
+        operands[i].job_stride = place.job_stride;
+        for (int axis = 0; axis < node->shape.rank; axis++)
+            operands[i].strides[axis] = (int)node->operands[i].view.strides[axis];
+    }
+    uint64_t numbers[KQ_MAX_TERMS] = {0};
+    for (int i = 0, count = 0; i < node->term_count; i++)
+        if (kq_term_has_number(&node->terms[i]))
+            numbers[count++] = node->terms[i].number;
+
+    kq_gpu_walk walk = walk_of(batch, node);
+    unsigned width = power_of_two(walk.threads, KQ_GPU_BLOCK);
+    unsigned block[] = {width, KQ_GPU_BLOCK / width, 1};
+    unsigned grid[] = {blocks_for(walk.threads, width), blocks_for(walk.capacity, block[1]), 1};
+    if (node->kind == KQ_NODE_MAP)
+        grid[0] = MIN(grid[0], blocks_for(ENOUGH_BLOCKS, grid[1]));
+    return kq_gpu_launch(batch, function, grid, block, 0, (void *[]){&walk, operands, numbers},
+                         err);
+}
+
+const kq_gpu_kind kq_gpu_generated = {.prepare = load_kernel, .enqueue = enqueue_generated};
+
+/* Other shapes share the function, so its allowance of shared memory only grows. */
+static void *load_users_kernel(kq_gpu *gpu, kq_program *program, const kq_node *node,
+                               size_t *workspace_bytes, kq_error *err)
+{
+    const CUfunction_attribute allowance = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    CUfunction function = load_kernel(gpu, program, node, workspace_bytes, err);
+    int wanted = (int)node->kernel.shared_bytes;
+    int allowed = 0;
+    if (!function || !kq_cuda_ok(nv.cuFuncGetAttribute(&allowed, allowance, function), "load", err))
+        return NULL;
+    if (wanted > allowed &&
+        !kq_cuda_ok(nv.cuFuncSetAttribute(function, allowance, wanted), "shared_bytes", err))
+        return NULL;
+    return function;
+}
+
+static bool enqueue_users_kernel(const kq_batch *batch, const kq_node *node, void *function,
+                                 kq_error *err)
+{
+    const kq_kernel *kernel = &node->kernel;
+    unsigned grid[] = {kernel->grid[0], kernel->grid[1], kernel->grid[2]};
+    unsigned width = grid[0];
+    if (!grid[0] || !grid[1] || !grid[2])
+        return true;
+    int job_axis = kernel->rank == 3 ? 0 : 2;
+    if (grid[job_axis] > INT32_MAX / batch->frame.capacity)
+        return kq_fail(err, KQ_ERR_MEMORY, "the batch needs too wide a grid");
+    grid[job_axis] *= batch->frame.capacity;
+
+    g_autofree kq_gpu_arg *args = g_new0(kq_gpu_arg, kernel->arg_count + 1);
+    for (size_t i = 0; i < kernel->arg_count; i++) {
+        const kq_kernel_arg *arg = &node->args[i];
+        args[i].value = arg->value;
+        if (arg->kind == KQ_ARG_POINTER || arg->kind == KQ_ARG_SCALAR) {
+            kq_place place = kq_frame_operand(&batch->frame, node, arg->value);
+            args[i] = (kq_gpu_arg){(long long)place.address, place.job_stride};
+        }
+    }
+    return kq_gpu_launch(batch, function, grid, kernel->block, kernel->shared_bytes,
+                         (void *[]){(void *)&batch->jobs, &width, args}, err);
+}
+
+const kq_gpu_kind kq_gpu_users_kernel = {.prepare = load_users_kernel,
+                                         .enqueue = enqueue_users_kernel};

@@ -1,0 +1,27 @@
+/* The CUDA source of a node's kernel. It does not depend on the node's shape. */
+#pragma once
+
+#include "kernels/plan/plan.h"
+
+#define KQ_ENTRY "kq_main"
+
+typedef struct {
+    GString *text;
+    GPtrArray *headers; /* a user's files: each name, then its text. Both are borrowed. */
+} kq_source;
+
+bool kq_node_has_source(const kq_node *node);
+kq_source kq_source_of_node(const kq_plan *plan, const kq_node *node);
+kq_source kq_source_of_transfers(void);
+void kq_source_clear(kq_source *source);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(kq_source, kq_source_clear)
+
+/* The text and the user's files as one string: equal strings give equal kernels. */
+char *kq_source_identity(const kq_source *source);
+
+/* Whether a map's kernel takes the term's `number` as a parameter. They go in the terms' order. */
+static inline bool kq_term_has_number(const kq_term *term)
+{
+    return term->kind == KQ_TERM_NUMBER || term->kind == KQ_TERM_UNIFORM ||
+           term->kind == KQ_TERM_NORMAL;
+}
