@@ -33,6 +33,8 @@ $(BUILD)/libkernq-cpu.so: | cpu-only-notice
 .PHONY: cpu-only-notice
 cpu-only-notice:
 	@echo "  NOTE  no CUDA toolkit (set CUDA_HOME): this kernq runs on the CPU only"
+tidy/kernels/cuda/%:
+	@echo "  SKIP  kernels/cuda/$*: no CUDA toolkit"
 endif
 
 $(BUILD)/tests/kernels/libtestplugin.so: $(call objects_of,tests/kernels/plugin/plugin.c)

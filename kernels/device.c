@@ -126,6 +126,7 @@ static void *pack_initial_state(const kq_pipeline *pipeline, kq_bytes weights)
             const kq_value *init = kq_graph_value(pipeline, form->init);
             const char *base =
                 init->origin == KQ_FROM_WEIGHTS ? weights.data : pipeline->constants.data;
+            g_assert(base);
             memcpy(packed + offset, base + init->offset, size);
         }
         offset += size;

@@ -81,7 +81,7 @@ typedef struct {
     kq_dims dims;
     kq_task *tasks;
     size_t count;      /* 1 to KQ_MAX_BATCH */
-    int64_t device_ns; /* set when it finishes */
+    int64_t device_ns; /* set when it finishes; launches that overlap share the time out */
 } kq_launch;
 
 /* How many launches may be in flight at once. */

@@ -26,15 +26,26 @@ static void *load_libraries(void *unused)
     return unused;
 }
 
-static bool start_context(kq_gpu *gpu, int ordinal, kq_error *err)
+/* The context is never released: NVIDIA's libraries still use it as the process exits. */
+static bool enter_context(kq_gpu *gpu, int ordinal, kq_error *err)
+{
+    int count = 0;
+    if (!kq_cuda_ok(nv.cuInit(0), "start CUDA", err) ||
+        !kq_cuda_ok(nv.cuDeviceGetCount(&count), "count GPUs", err))
+        return false;
+    if (ordinal >= count)
+        return kq_fail(err, KQ_ERR_UNAVAILABLE, "CUDA sees %d GPUs, numbered from 0", count);
+    return kq_cuda_ok(nv.cuDeviceGet(&gpu->device, ordinal), "find the GPU", err) &&
+           kq_cuda_ok(nv.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device), "open", err) &&
+           kq_cuda_ok(nv.cuCtxSetCurrent(gpu->context), "open", err);
+}
+
+static bool start_cuda(kq_gpu *gpu, int ordinal, kq_error *err)
 {
     if (!kq_library_load(KQ_LIBRARY_DRIVER, err))
         return kq_fail_in(err, "no NVIDIA driver");
     GThread *loader = g_thread_new("libraries", load_libraries, NULL);
-    bool ok = kq_cuda_ok(nv.cuInit(0), "start CUDA", err) &&
-              kq_cuda_ok(nv.cuDeviceGet(&gpu->device, ordinal), "find the GPU", err) &&
-              kq_cuda_ok(nv.cuDevicePrimaryCtxRetain(&gpu->context, gpu->device), "open", err) &&
-              kq_cuda_ok(nv.cuCtxSetCurrent(gpu->context), "open", err);
+    bool ok = enter_context(gpu, ordinal, err);
     g_thread_join(loader);
     return ok && kq_library_load(KQ_LIBRARY_NVRTC, err);
 }
@@ -86,7 +97,9 @@ static bool equip(kq_gpu *gpu, size_t most_bytes, kq_error *err)
     for (int i = 0; i < KQ_LANES; i++)
         if (!kq_lane_open(&gpu->lanes[i], err))
             return false;
-    return load_transfers(gpu, err);
+    return kq_cuda_ok(nv.cuEventCreate(&gpu->last_finished, CU_EVENT_DEFAULT), "open", err) &&
+           kq_cuda_ok(nv.cuEventRecord(gpu->last_finished, gpu->spare_stream), "open", err) &&
+           load_transfers(gpu, err);
 }
 
 static void unload_module(void *module)
@@ -104,14 +117,13 @@ static void close_gpu(kq_engine *engine)
     for (size_t i = 0; i < gpu->slabs->len; i++)
         kq_gpu_release(gpu, &g_array_index(gpu->slabs, kq_area, i));
     g_clear_pointer(&gpu->blas, nv.cublasLtDestroy);
+    g_clear_pointer(&gpu->last_finished, nv.cuEventDestroy);
     g_clear_pointer(&gpu->spare_stream, nv.cuStreamDestroy);
     g_hash_table_unref(gpu->modules);
     g_hash_table_unref(gpu->transforms);
     g_hash_table_unref(gpu->free_slots);
     g_array_unref(gpu->slabs);
     g_queue_clear(&gpu->busy);
-    if (gpu->context)
-        nv.cuDevicePrimaryCtxRelease(gpu->device);
     g_free(gpu);
 }
 
@@ -128,7 +140,7 @@ static kq_engine *open_gpu(const kq_device_options *options, int ordinal, GStrin
         .slabs = g_array_new(false, false, sizeof(kq_area)),
     };
     clear_environment();
-    if (!start_context(gpu, ordinal, err) || !equip(gpu, options->memory_bytes, err)) {
+    if (!start_cuda(gpu, ordinal, err) || !equip(gpu, options->memory_bytes, err)) {
         close_gpu(&gpu->base);
         return NULL;
     }

@@ -66,7 +66,8 @@ struct kq_gpu {
     GArray *slabs;          /* of kq_area */
     CUstream spare_stream;  /* for captures and weights */
     kq_lane lanes[KQ_LANES];
-    GQueue busy; /* of kq_lane, the oldest first */
+    GQueue busy;           /* of kq_lane, the oldest first */
+    CUevent last_finished; /* the end of the time that launches have been charged for */
     /* Where the last launch with state went, and what says that it has moved its states. */
     CUstream state_stream;
     CUevent state_event;

@@ -189,16 +189,30 @@ static void collect(const kq_batch *batch)
         kq_states_collect(batch);
 }
 
+/* Launches overlap, so each is charged only for the time that no earlier one was. */
+static int64_t charge_ns(kq_gpu *gpu, kq_lane *lane)
+{
+    float own_ms = 0;
+    float uncharged_ms = 0;
+    nv.cuEventElapsedTime(&own_ms, lane->started, lane->finished);
+    nv.cuEventElapsedTime(&uncharged_ms, gpu->last_finished, lane->finished);
+    if (uncharged_ms <= 0)
+        return 1;
+    CUevent spare = gpu->last_finished;
+    gpu->last_finished = lane->finished;
+    lane->finished = spare;
+    return (int64_t)(MIN(own_ms, uncharged_ms) * 1e6) + 1;
+}
+
 bool kq_gpu_finish(kq_engine *engine, kq_error *err)
 {
-    kq_lane *lane = g_queue_pop_head(&((kq_gpu *)engine)->busy);
-    float elapsed_ms = 0;
+    kq_gpu *gpu = (kq_gpu *)engine;
+    kq_lane *lane = g_queue_pop_head(&gpu->busy);
     lane->is_busy = false;
     nvtxRangePushA("finish");
     bool ok = kq_cuda_ok(nv.cuEventSynchronize(lane->finished), "the GPU failed", err);
     if (ok) {
-        nv.cuEventElapsedTime(&elapsed_ms, lane->started, lane->finished);
-        lane->batch.launch->device_ns = (int64_t)(elapsed_ms * 1e6) + 1;
+        lane->batch.launch->device_ns = charge_ns(gpu, lane);
         collect(&lane->batch);
     } else {
         err->code = KQ_ERR_DEVICE;

@@ -11,7 +11,7 @@
 // clang-format off
 #define KQ_DRIVER_FUNCTIONS(X)                                                                     \
     X(cuInit) X(cuGetErrorName) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetName)              \
-    X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDevicePrimaryCtxRelease)               \
+    X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) X(cuDeviceGetCount)                        \
     X(cuCtxSetCurrent) X(cuCtxSynchronize)                                                         \
     X(cuMemGetInfo) X(cuMemAlloc) X(cuMemFree) X(cuMemHostAlloc) X(cuMemFreeHost)                  \
     X(cuMemcpyAsync) X(cuMemsetD32Async)                                                           \

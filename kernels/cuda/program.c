@@ -4,7 +4,7 @@
 
 enum {
     BUCKETS = 24,
-    GRAPH_NODE_BYTES = 8192, /* about what the driver keeps for each */
+    GRAPH_NODE_BYTES = 16384, /* as measured with CUDA 13: half on the device, half on the host */
 };
 
 typedef struct {

@@ -143,7 +143,7 @@ static bool lower(lowering *self)
     for (size_t i = 0; i < pipeline->step_count; i++)
         if (!lower_step(self, i))
             return false;
-    for (size_t i = 0; i < pipeline->state_count; i++)
+    for (size_t i = 0; i < layout->state.count; i++)
         if (!connect_state(self, i))
             return false;
     for (size_t i = 0; i < pipeline->output_count; i++)

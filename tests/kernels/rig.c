@@ -7,6 +7,16 @@
 static const char *device_name;
 static kq_device *shared_device;
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+
+/* CUDA maps memory where AddressSanitizer otherwise keeps a gap. */
+__attribute__((visibility("default"))) const char *__asan_default_options(void)
+{
+    return "protect_shadow_gap=0";
+}
+#endif
+
 int rig_main(const struct CMUnitTest *cases, size_t count)
 {
     static const char *const names[] = {"cpu", "cuda:0"};

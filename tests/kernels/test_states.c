@@ -145,8 +145,8 @@ TEST(launches_in_flight_move_a_state_in_order)
     size_t depth = kq_device_depth(counter->device);
     kq_state *stream = new_state(counter, (kq_bytes){0});
     g_autofree float *ones = random_floats(100000, 1, 1, 0);
-    uint8_t outputs[STEPS];
-    kq_task tasks[STEPS];
+    uint8_t outputs[STEPS] = {0};
+    kq_task tasks[STEPS] = {0};
     kq_launch launches[STEPS];
     for (size_t i = 0; i < STEPS + depth; i++) {
         if (i >= depth)
