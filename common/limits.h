@@ -14,4 +14,6 @@
 #define KQ_MAX_NAME_BYTES 64   /* pipelines and queues */
 #define KQ_MAX_LABEL_BYTES 255 /* keys, streams and groups */
 #define KQ_MAX_PARENTS 1024
+#define KQ_MAX_ATTEMPTS 100
+#define KQ_MAX_QUEUES 1024
 #define KQ_MAX_BATCH 4096

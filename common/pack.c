@@ -22,6 +22,13 @@ kq_collection kq_begin_array(kq_buffer *out)
     return begin(out, ARRAY_32);
 }
 
+void kq_pack_ids(kq_buffer *out, const uint64_t *ids, size_t count)
+{
+    kq_pack_array(out, count);
+    for (size_t i = 0; i < count; i++)
+        kq_pack_uint(out, ids[i]);
+}
+
 void kq_pack_tensor(kq_buffer *out, const kq_tensor *tensor)
 {
     kq_pack_map(out, 3);

@@ -95,6 +95,7 @@ static inline kq_buffer *kq_key(kq_collection *map, const char *key)
     return map->out;
 }
 
+void kq_pack_ids(kq_buffer *out, const uint64_t *ids, size_t count);
 void kq_pack_tensor(kq_buffer *out, const kq_tensor *tensor);
 
 /* A digest as 16 hexadecimal digits, since JavaScript's numbers cannot hold 64 bits. */

@@ -65,7 +65,7 @@ const char *kq_endpoint_path(const char *endpoint, kq_error *err)
     return check_endpoint(endpoint, err) ? endpoint + strlen(IPC_SCHEME) : NULL;
 }
 
-static bool set_option(void *socket, int option, int value)
+bool kq_socket_set(void *socket, int option, int value)
 {
     return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
 }
@@ -73,26 +73,42 @@ static bool set_option(void *socket, int option, int value)
 void *kq_socket_dealer(void *context)
 {
     void *socket = zmq_socket(context, ZMQ_DEALER);
-    if (socket && set_option(socket, ZMQ_SNDHWM, 0) && set_option(socket, ZMQ_RCVHWM, 0) &&
-        set_option(socket, ZMQ_RECONNECT_IVL, RECONNECT_MS) &&
-        set_option(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_MAX_MS) &&
-        set_option(socket, ZMQ_LINGER, LINGER_MS))
+    if (socket && kq_socket_set(socket, ZMQ_SNDHWM, 0) && kq_socket_set(socket, ZMQ_RCVHWM, 0) &&
+        kq_socket_set(socket, ZMQ_RECONNECT_IVL, RECONNECT_MS) &&
+        kq_socket_set(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_MAX_MS) &&
+        kq_socket_set(socket, ZMQ_LINGER, LINGER_MS))
         return socket;
     g_clear_pointer(&socket, zmq_close);
     return NULL;
 }
 
-void *kq_socket_connect(void *context, const char *endpoint, kq_error *err)
+static void *connect_dealer(void *context, const char *endpoint, bool lossy, kq_error *err)
 {
     if (!check_endpoint(endpoint, err))
         return NULL;
     void *socket = kq_socket_dealer(context);
-    if (socket && zmq_connect(socket, endpoint) == 0)
+    if (socket && kq_socket_set(socket, ZMQ_IMMEDIATE, lossy) && zmq_connect(socket, endpoint) == 0)
         return socket;
     kq_error_set(err, KQ_ERR_IO, "connect to %s: %s", endpoint, zmq_strerror(errno));
     if (socket)
         zmq_close(socket);
     return NULL;
+}
+
+void *kq_socket_connect(void *context, const char *endpoint, kq_error *err)
+{
+    return connect_dealer(context, endpoint, false, err);
+}
+
+void *kq_socket_connect_lossy(void *context, const char *endpoint, kq_error *err)
+{
+    return connect_dealer(context, endpoint, true, err);
+}
+
+void kq_context_close(void *context)
+{
+    while (zmq_ctx_term(context) != 0 && errno == EINTR)
+        continue;
 }
 
 static void free_data(void *data, void *hint G_GNUC_UNUSED)
@@ -132,4 +148,35 @@ bool kq_socket_send_buffer(void *socket, kq_buffer *buffer, int flags)
     bool sent = kq_socket_send(socket, &message, flags);
     zmq_msg_close(&message);
     return sent;
+}
+
+bool kq_socket_send_copy(void *socket, kq_bytes bytes, int flags)
+{
+    while (zmq_send(socket, bytes.data, bytes.size, flags | ZMQ_DONTWAIT) < 0)
+        if (errno != EINTR)
+            return false;
+    return true;
+}
+
+bool kq_frames_receive(kq_frames *frames, void *socket)
+{
+    zmq_msg_t frame;
+    bool more = true;
+    frames->count = 0;
+    zmq_msg_init(&frame);
+    while (more && kq_socket_receive(socket, &frame)) {
+        more = zmq_msg_more(&frame);
+        if (frames->count == G_N_ELEMENTS(frames->frames))
+            continue;
+        zmq_msg_init(&frames->frames[frames->count]);
+        zmq_msg_move(&frames->frames[frames->count++], &frame);
+    }
+    zmq_msg_close(&frame);
+    return frames->count > 0;
+}
+
+void kq_frames_close(kq_frames *frames)
+{
+    while (frames->count > 0)
+        zmq_msg_close(&frames->frames[--frames->count]);
 }

@@ -24,6 +24,12 @@ const char *kq_endpoint_path(const char *endpoint, kq_error *err);
 void *kq_socket_connect(void *context, const char *endpoint, kq_error *err);
 void *kq_socket_dealer(void *context); /* The same, not yet connected. NULL with errno set. */
 
+/* One that refuses to send while it is not connected, and drops its queue on losing its peer. */
+void *kq_socket_connect_lossy(void *context, const char *endpoint, kq_error *err);
+
+bool kq_socket_set(void *socket, int option, int value);
+void kq_context_close(void *context); /* once its sockets are closed */
+
 /* Makes a message of the buffer's memory, without a copy, and leaves the buffer empty. */
 void kq_message_take(zmq_msg_t *message, kq_buffer *buffer);
 
@@ -38,4 +44,22 @@ bool kq_socket_send_buffer(void *socket, kq_buffer *buffer, int flags);
 static inline kq_bytes kq_message_bytes(zmq_msg_t *message)
 {
     return (kq_bytes){zmq_msg_data(message), zmq_msg_size(message)};
+}
+
+bool kq_socket_send_copy(void *socket, kq_bytes bytes, int flags);
+
+/* The first frames of a message; any more are dropped. */
+typedef struct {
+    zmq_msg_t frames[4];
+    size_t count;
+} kq_frames;
+
+/* False, with nothing to close, if no message is waiting. */
+bool kq_frames_receive(kq_frames *frames, void *socket);
+void kq_frames_close(kq_frames *frames);
+
+/* Absent past the last frame. */
+static inline kq_bytes kq_frame(kq_frames *frames, size_t index)
+{
+    return index < frames->count ? kq_message_bytes(&frames->frames[index]) : (kq_bytes){0};
 }

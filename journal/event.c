@@ -47,6 +47,7 @@ static const kq_field request_fields[] = {
     FIELD(request, producer, KQ_UINT),
     FIELD(request, seq, KQ_UINT),
     FIELD(request, first_id, KQ_UINT),
+    FIELD(request, count, KQ_UINT),
 };
 
 static const kq_field accepted_fields[] = {

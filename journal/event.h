@@ -62,6 +62,7 @@ typedef struct {
     uint64_t producer;
     uint64_t seq;
     uint64_t first_id;
+    uint64_t count;
 } kq_request_event;
 
 /* An input that is an earlier job's output. Events hold arrays of these, in the inputs' order. */
@@ -192,19 +193,7 @@ void kq_event_encode(const kq_event *event, kq_buffer *out);
 /* The event's strings point into `bytes`. */
 bool kq_event_decode(kq_event *event, kq_bytes bytes, kq_unpacker *unpacker, kq_error *err);
 
-/* For the arrays that events hold as unaligned bytes. */
-static inline size_t kq_id_count(kq_bytes ids)
-{
-    return ids.size / sizeof(uint64_t);
-}
-
-static inline uint64_t kq_id_at(kq_bytes ids, size_t index)
-{
-    uint64_t id;
-    memcpy(&id, (const uint8_t *)ids.data + index * sizeof id, sizeof id);
-    return id;
-}
-
+/* Events hold their arrays as unaligned bytes. */
 static inline size_t kq_link_count(kq_bytes links)
 {
     return links.size / sizeof(kq_link);

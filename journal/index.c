@@ -7,6 +7,7 @@
 #include "common/digest.h"
 #include "journal/lmdb_file.h"
 
+#define INDEX_FILE "index.mdb"
 #define MAP_BYTES ((size_t)1 << 40) /* address space only */
 
 enum {
@@ -34,16 +35,6 @@ struct kq_index {
     kq_error damage;
 };
 
-static guint hash_key(const void *key)
-{
-    return (guint)kq_digest(*(const kq_bytes *)key);
-}
-
-static gboolean equal_keys(const void *a, const void *b)
-{
-    return kq_bytes_equal(*(const kq_bytes *)a, *(const kq_bytes *)b);
-}
-
 /* LMDB's order. */
 static int compare_keys(const void *left, const void *right)
 {
@@ -55,7 +46,7 @@ static int compare_keys(const void *left, const void *right)
 
 static table table_new(void)
 {
-    return (table){g_hash_table_new(hash_key, equal_keys), msgpack_zone_new(ARENA_BYTES)};
+    return (table){g_hash_table_new(kq_bytes_hash, kq_bytes_match), msgpack_zone_new(ARENA_BYTES)};
 }
 
 static void table_free(table *self)
@@ -103,12 +94,18 @@ kq_index *kq_index_open(const char *dir, kq_error *err)
     index->changes = table_new();
     if (!dir)
         return index;
-    index->path = g_build_filename(dir, "index.mdb", NULL);
+    index->path = g_build_filename(dir, INDEX_FILE, NULL);
     if (kq_lmdb_open(&index->file, index->path, KQ_OPEN_CREATE, MAP_BYTES, err) &&
         kq_lmdb_check(mdb_txn_renew(index->file.reader), index->path, err))
         return index;
     kq_index_close(index);
     return NULL;
+}
+
+void kq_index_delete(const char *dir)
+{
+    g_autofree char *path = g_build_filename(dir, INDEX_FILE, NULL);
+    kq_lmdb_remove(path);
 }
 
 void kq_index_close(kq_index *index)
@@ -188,12 +185,24 @@ void *kq_index_edit(kq_index *index, kq_bytes key, size_t size)
     return changed->value;
 }
 
-void kq_index_remove(kq_index *index, kq_bytes key)
+static entry *change(kq_index *index, kq_bytes key)
 {
     entry *changed = table_find(&index->changes, key);
-    if (!changed)
-        changed = table_add(&index->changes, key);
-    changed->value = NULL;
+    return changed ? changed : table_add(&index->changes, key);
+}
+
+void kq_index_put(kq_index *index, kq_bytes key, const void *value, size_t size)
+{
+    entry *changed = change(index, key);
+    if (!changed->value || changed->size != size)
+        changed->value = table_allocate(&index->changes, size);
+    changed->size = size;
+    memcpy(changed->value, value, size);
+}
+
+void kq_index_remove(kq_index *index, kq_bytes key)
+{
+    change(index, key)->value = NULL;
 }
 
 size_t kq_index_change_count(const kq_index *index)

@@ -55,6 +55,11 @@ const kq_signature *kq_pipeline_signature(const kq_pipeline *pipeline)
     return &pipeline->signature;
 }
 
+const kq_dims *kq_pipeline_largest(const kq_pipeline *pipeline)
+{
+    return &pipeline->largest.dims;
+}
+
 static bool refuse_shape(const kq_value *input, const kq_shape *shape, const kq_shape *expected,
                          kq_error *err)
 {

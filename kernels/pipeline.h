@@ -49,6 +49,9 @@ const kq_signature *kq_pipeline_signature(const kq_pipeline *pipeline);
 bool kq_pipeline_bind(const kq_pipeline *pipeline, const kq_shape *const *shapes, kq_dims *dims,
                       kq_error *err);
 
+/* Each dimension at its maximum. */
+const kq_dims *kq_pipeline_largest(const kq_pipeline *pipeline);
+
 typedef struct {
     const char *name; /* lives as long as the pipeline */
     kq_dtype dtype;

@@ -2,7 +2,6 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -131,10 +130,8 @@ static void on_exit_of(family *self, child *dead, int status)
 
 static void take_signal(family *self, int signal_fd)
 {
-    struct signalfd_siginfo signal;
-    if (read(signal_fd, &signal, sizeof signal) != sizeof signal)
-        return;
-    if (signal.ssi_signo != SIGCHLD)
+    int number = kq_signal_read(signal_fd);
+    if (number && number != SIGCHLD)
         stop_workers(self);
     for (child *member = self->children; member < self->children + self->count; member++) {
         int status;
@@ -158,8 +155,9 @@ static int64_t start_due_children(family *self)
         if (is_broker && self->broker_output_fd >= 0)
             close(self->broker_output_fd);
         member->start_us = kq_clock_us();
-        member->pid = kq_child_start(member->command, SIGKILL,
-                                     is_broker ? &self->broker_output_fd : NULL, self->err);
+        kq_child_options options = {SIGKILL,
+                                    .output_fd = is_broker ? &self->broker_output_fd : NULL};
+        member->pid = kq_child_start(member->command, &options, self->err);
         if (!member->pid) {
             give_up(self, member);
             return 0;
@@ -239,30 +237,14 @@ static void supervise(family *self, int signal_fd)
     }
 }
 
-static int open_signals(void)
-{
-    static const int numbers[] = {SIGTERM, SIGINT, SIGHUP, SIGCHLD};
-    sigset_t signals;
-    sigemptyset(&signals);
-    for (size_t i = 0; i < G_N_ELEMENTS(numbers); i++) {
-        struct sigaction action;
-        sigaction(numbers[i], NULL, &action);
-        if (numbers[i] != SIGHUP || action.sa_handler != SIG_IGN) /* as under nohup */
-            sigaddset(&signals, numbers[i]);
-    }
-    signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, &signals, NULL);
-    return signalfd(-1, &signals, SFD_CLOEXEC);
-}
-
 static bool run(kq_cli *cli, kq_error *err)
 {
     g_auto(GStrv) devices = kq_settings_devices(err);
     if (!devices)
         return false;
-    int signal_fd = open_signals();
+    int signal_fd = kq_signals_open(true, err);
     if (signal_fd < 0)
-        return kq_fail_errno(err, "take signals");
+        return false;
     g_free(cli->endpoint);
     cli->endpoint = kq_endpoint_choose(kq_settings_broker().endpoint, cli->dir);
     kq_settings_start_log("up");

@@ -1,0 +1,63 @@
+/* The broker with no socket, thread or clock: messages and the time go in; events for the journal
+ * and messages for peers come out. The server and the simulator both drive it. */
+#pragma once
+
+#include "journal/index.h"
+#include "journal/journal.h"
+
+typedef struct kq_core kq_core;
+typedef struct kq_peer kq_peer;
+
+typedef struct {
+    uint64_t max_jobs;
+    uint64_t max_bytes;
+    int64_t heartbeat_us;
+} kq_core_options;
+
+/* Loads the index's checkpoint and folds the events since. Both must outlive the core. */
+kq_core *kq_core_recover(kq_journal *journal, kq_index *index, const kq_core_options *options,
+                         kq_error *err);
+void kq_core_free(kq_core *core); /* Accepts NULL. Every kq_outgoing must have been freed. */
+
+/* Begins an epoch. The journal must be synced before the first message goes in. */
+void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us);
+
+/* Ends all leases without suspecting their jobs. */
+void kq_core_stop(kq_core *core);
+
+void kq_core_set_time(kq_core *core, int64_t clock_us, int64_t wall_us);
+
+/* `address` is whatever the transport needs to answer. `data` is a second frame, if there is one.
+ */
+void kq_core_receive(kq_core *core, kq_bytes address, kq_bytes head, kq_bytes data);
+
+/* Acts on what has arrived and on the time, and returns when it next needs to. */
+int64_t kq_core_step(kq_core *core);
+
+/* Messages went unread for a while, so workers' silence proves nothing. */
+void kq_core_excuse_silence(kq_core *core);
+
+typedef struct {
+    kq_peer *peer;
+    kq_bytes address;
+    kq_buffer head;
+    kq_buffer data;
+    uint64_t needs_end; /* it leaves once the journal is durable this far */
+} kq_outgoing;
+
+/* The next message that may leave, or NULL. */
+kq_outgoing *kq_core_pop(kq_core *core);
+
+/* Call once its bytes have left or been dropped, on any thread. Until then they count against
+ * the peer, whose large replies wait. */
+void kq_outgoing_free(kq_outgoing *message);
+
+/* The transport found that this message's peer is not connected. */
+void kq_core_unreachable(kq_core *core, kq_peer *peer);
+
+/* Whether a message waits for blocks from `sealed_end` on. */
+bool kq_core_awaits(const kq_core *core, uint64_t sealed_end);
+
+/* Freezes the index as a checkpoint. All of the journal must be sealed, and must be durable
+ * before the index is written. */
+void kq_core_checkpoint(kq_core *core);

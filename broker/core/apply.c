@@ -1,0 +1,264 @@
+#include "broker/core/apply.h"
+
+#include "broker/core/catalog.h"
+#include "broker/core/jobs.h"
+#include "broker/core/streams.h"
+
+static kq_job *unfinished_job(const kq_core *core, uint64_t id, kq_error *err)
+{
+    kq_job *job = kq_job_find(core, id);
+    if (!job)
+        kq_error_set(err, KQ_ERR_CORRUPT, "job %" PRIu64 " is unknown or already finished", id);
+    return job;
+}
+
+static void move_job(kq_core *core, kq_job *job, kq_status status, kq_address last)
+{
+    core->totals.counts[job->running ? KQ_RUNNING : KQ_QUEUED]--;
+    core->totals.counts[status]++;
+    job->running = status == KQ_RUNNING;
+    kq_ledger_move_job(core->ledger, job->id, status, last);
+}
+
+/* A retry of the job that blocks a stream takes that job's place. */
+static void join_stream(kq_core *core, kq_job *job, const kq_accepted_event *accepted)
+{
+    kq_stream *stream = kq_stream_get(core, job->form->version, accepted->stream);
+    kq_stream_record *record = &stream->record;
+    if (record->version == 0) {
+        record->version = accepted->version;
+        kq_stream_save(core, stream);
+    }
+    if (accepted->retry_of && accepted->retry_of == record->blocked_by) {
+        record->blocked_by = 0;
+        record->first_job = job->id;
+        kq_stream_save(core, stream);
+    }
+    kq_stream_add_job(core, stream, job, job->id == record->first_job);
+}
+
+static kq_job *enter_job(kq_core *core, const kq_event *event, kq_error *err)
+{
+    const kq_accepted_event *accepted = &event->accepted;
+    kq_job *job = g_slice_new(kq_job);
+    if (!kq_job_init(core, job, event, err)) {
+        g_slice_free(kq_job, job);
+        return NULL;
+    }
+    if (accepted->delay_ms)
+        kq_job_extend(job)->not_before_us = event->time_us + (int64_t)accepted->delay_ms * KQ_MS;
+    if (accepted->deadline_ms)
+        kq_job_extend(job)->deadline_us = event->time_us + (int64_t)accepted->deadline_ms * KQ_MS;
+    g_hash_table_add(core->jobs, job);
+    job->queue->job_count++;
+    core->queued_bytes += job->inputs.size;
+    if (accepted->stream.size)
+        join_stream(core, job, accepted);
+    return job;
+}
+
+static bool apply_accepted(kq_core *core, const kq_event *event, kq_error *err)
+{
+    const kq_accepted_event *accepted = &event->accepted;
+    if (accepted->id <= core->totals.last_id)
+        return kq_fail(err, KQ_ERR_CORRUPT, "job %" PRIu64 " is out of order", accepted->id);
+    kq_job *job = enter_job(core, event, err);
+    if (!job)
+        return false;
+    core->totals.last_id = job->id;
+    core->totals.counts[KQ_QUEUED]++;
+    kq_ledger_add_job(core->ledger, job->id, event->address);
+    if (accepted->key.size)
+        kq_ledger_set_key(core->ledger, job->form->version->signature->name, accepted->key,
+                          job->id);
+    if (accepted->retry_of)
+        kq_ledger_set_retry(core->ledger, accepted->retry_of, job->id);
+    if (core->serving)
+        kq_job_admit(core, job);
+    return true;
+}
+
+static bool apply_leased(kq_core *core, const kq_leased_event *leased, kq_error *err)
+{
+    for (size_t i = 0; i < kq_id_count(leased->jobs); i++) {
+        kq_job *job = unfinished_job(core, kq_id_at(leased->jobs, i), err);
+        if (!job)
+            return false;
+        move_job(core, job, KQ_RUNNING, 0);
+    }
+    return true;
+}
+
+static void note_return(kq_job *job, const kq_event *event)
+{
+    kq_job_extra *extra = kq_job_extend(job);
+    job->suspicion = MIN(event->returned.suspicion, KQ_EXCLUSIVE);
+    extra->attempts = event->returned.attempts;
+    extra->spared = event->returned.spared;
+    extra->not_before_us = event->returned.not_before_us;
+    extra->returned = event->address;
+}
+
+static bool apply_returned(kq_core *core, const kq_event *event, kq_error *err)
+{
+    kq_job *job = unfinished_job(core, event->returned.id, err);
+    if (!job)
+        return false;
+    move_job(core, job, KQ_QUEUED, event->address);
+    note_return(job, event);
+    kq_job_withdraw(core, job);
+    if (core->serving)
+        kq_job_schedule(core, job);
+    return true;
+}
+
+static bool apply_step(kq_core *core, const kq_job *job, const kq_event *event, kq_error *err)
+{
+    const kq_finished_event *finished = &event->finished;
+    kq_stream_record *record = &job->stream->record;
+    if (finished->status == KQ_FAILED && !job->form->version->signature->skips_failures)
+        record->blocked_by = job->id;
+    if (finished->status == KQ_DONE) {
+        if (finished->position != record->position + 1 ||
+            (record->has_digest && finished->state_before != record->digest))
+            return kq_fail(err, KQ_ERR_CORRUPT, "job %" PRIu64 " breaks its stream's chain",
+                           job->id);
+        record->version = job->form->version->number;
+        record->position = finished->position;
+        record->digest = finished->state_after;
+        record->has_digest = true;
+        record->last_step = event->address;
+        record->adopting = false;
+        if (job->form->layout->state.size == 0)
+            record->state_position = record->position;
+    }
+    kq_stream_save(core, job->stream);
+    return true;
+}
+
+static bool apply_finished(kq_core *core, const kq_event *event, kq_error *err)
+{
+    uint64_t status = event->finished.status;
+    kq_job *job = unfinished_job(core, event->finished.id, err);
+    if (!job)
+        return false;
+    if (status < KQ_DONE || status >= KQ_STATUS_COUNT)
+        return kq_fail(err, KQ_ERR_CORRUPT, "job %" PRIu64 " has no valid outcome", job->id);
+    if (job->stream && !apply_step(core, job, event, err))
+        return false;
+    move_job(core, job, (kq_status)status, event->address);
+    job->queue->job_count--;
+    core->queued_bytes -= job->inputs.size;
+    kq_job_announce(core, job, (kq_status)status);
+    g_hash_table_remove(core->jobs, job);
+    kq_job_free(core, job);
+    return true;
+}
+
+static kq_stream *named_stream(kq_core *core, uint64_t number, kq_bytes name, kq_error *err)
+{
+    const kq_version *version = kq_numbered(core->versions, number);
+    if (version && name.size > 0 && name.size <= KQ_MAX_LABEL_BYTES)
+        return kq_stream_get(core, version, name);
+    kq_error_set(err, KQ_ERR_CORRUPT, "it names no valid stream");
+    return NULL;
+}
+
+static bool apply_state(kq_core *core, const kq_event *event, kq_error *err)
+{
+    const kq_state_event *state = &event->state;
+    kq_stream *stream = named_stream(core, state->version, state->stream, err);
+    if (!stream)
+        return false;
+    kq_stream_record *record = &stream->record;
+    if (state->position != record->position ||
+        (state->origin == KQ_STATE_SNAPSHOT && state->digest != record->digest))
+        return kq_fail(err, KQ_ERR_CORRUPT, "the state is not where its stream stands");
+    record->version = state->version;
+    record->digest = state->digest;
+    record->has_digest = state->origin != KQ_STATE_RESET;
+    record->last_state = event->address;
+    record->state_position = state->position;
+    record->diverged = 0;
+    record->adopting = false;
+    stream->bad_snapshots = 0;
+    stream->broken |= state->origin == KQ_STATE_SET || state->origin == KQ_STATE_RESET;
+    kq_stream_save(core, stream);
+    return true;
+}
+
+static bool apply_stream(kq_core *core, const kq_event *event, kq_error *err)
+{
+    kq_stream *stream = named_stream(core, event->stream.version, event->stream.stream, err);
+    if (!stream)
+        return false;
+    uint64_t change = event->stream.change;
+    if (change == KQ_STREAM_UNBLOCKED) {
+        stream->record.blocked_by = 0;
+    } else if (change == KQ_STREAM_CLOSED) {
+        stream->record = (kq_stream_record){0};
+    } else {
+        stream->record.diverged = change == KQ_STREAM_DIVERGED ? event->address : 0;
+        stream->record.adopting = change == KQ_STREAM_ADOPTING;
+    }
+    stream->broken |= change != KQ_STREAM_UNBLOCKED;
+    stream->failed_rebuilds = 0;
+    kq_stream_save(core, stream);
+    return true;
+}
+
+bool kq_apply(kq_core *core, const kq_event *event, kq_error *err)
+{
+    core->totals.time_us = MAX(core->totals.time_us, event->time_us);
+    core->totals.wall_us = event->wall_us;
+    switch (event->type) {
+    case KQ_EVENT_EPOCH:
+        core->totals.epoch = event->epoch.number;
+        return true;
+    case KQ_EVENT_REQUEST:
+        kq_ledger_set_request(core->ledger, &event->request);
+        return true;
+    case KQ_EVENT_ACCEPTED:
+        return apply_accepted(core, event, err);
+    case KQ_EVENT_LEASED:
+        return apply_leased(core, &event->leased, err);
+    case KQ_EVENT_RETURNED:
+        return apply_returned(core, event, err);
+    case KQ_EVENT_FINISHED:
+        return apply_finished(core, event, err);
+    case KQ_EVENT_STATE:
+        return apply_state(core, event, err);
+    case KQ_EVENT_STREAM:
+        return apply_stream(core, event, err);
+    default:
+        return kq_catalog_apply(core, event, err);
+    }
+}
+
+void kq_emit(kq_core *core, kq_event *event)
+{
+    kq_error err;
+    event->time_us = core->now_us;
+    event->wall_us = core->wall_us;
+    kq_journal_append(core->journal, event);
+    if (!kq_apply(core, event, &err))
+        g_error("%s event: %s", kq_event_name(event->type), err.message);
+}
+
+bool kq_restore_job(kq_core *core, uint64_t id, kq_error *err)
+{
+    kq_job_entry entry = kq_ledger_job(core->ledger, id);
+    kq_event event;
+    if (!kq_journal_read(core->journal, entry.accepted, KQ_EVENT_ACCEPTED, &event, err))
+        return false;
+    kq_job *job = enter_job(core, &event, err);
+    if (!job)
+        return false;
+    job->running = entry.status == KQ_RUNNING;
+    if (entry.last == 0)
+        return true;
+    if (!kq_journal_read(core->journal, entry.last, KQ_EVENT_RETURNED, &event, err))
+        return false;
+    note_return(job, &event);
+    return true;
+}

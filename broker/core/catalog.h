@@ -1,0 +1,40 @@
+/* The things that events refer to by number: pipeline versions, queues and platforms. */
+#pragma once
+
+#include "broker/core/model.h"
+
+void kq_catalog_init(kq_core *core);
+void kq_catalog_clear(kq_core *core);
+
+/* NULL for a number that names nothing. */
+static inline void *kq_numbered(const GPtrArray *things, uint64_t number)
+{
+    return number < things->len ? things->pdata[number] : NULL;
+}
+
+/* Applies a pipeline, activated, queue or platform event. */
+bool kq_catalog_apply(kq_core *core, const kq_event *event, kq_error *err);
+
+/* Takes "NAME" or "NAME@VERSION". */
+kq_version *kq_version_find(const kq_core *core, kq_bytes reference, kq_error *err);
+kq_version *kq_version_with_id(const kq_core *core, kq_bytes content_id);
+
+/* NULL if there is none. */
+kq_queue *kq_queue_find(const kq_core *core, kq_bytes name);
+
+/* These journal a queue or platform that is new. */
+kq_queue *kq_queue_ensure(kq_core *core, kq_bytes name);
+uint64_t kq_platform_ensure(kq_core *core, const char *text);
+
+/* The form lasts until the next kq_forms_trim, or for as long as it is held. */
+kq_form *kq_form_get(kq_core *core, kq_version *version, const kq_dims *dims, kq_error *err);
+kq_form *kq_form_of_event(kq_core *core, const kq_accepted_event *accepted, kq_error *err);
+kq_form *kq_form_hold(kq_core *core, kq_form *form);
+void kq_form_release(kq_core *core, kq_form *form);
+void kq_forms_trim(kq_core *core);
+
+static inline kq_bytes kq_form_dims(const kq_form *form)
+{
+    size_t count = form->version->signature->dim_count;
+    return (kq_bytes){count ? form->dims.values : NULL, count * sizeof form->dims.values[0]};
+}

@@ -1,0 +1,58 @@
+/* An unfinished job in memory, and when it is ready to run. */
+#pragma once
+
+#include "broker/core/model.h"
+
+enum {
+    KQ_DEFAULT_ATTEMPTS = 3,
+    KQ_DEFAULT_TIMEOUT_MS = 3600 * 1000
+};
+
+static inline kq_job *kq_job_find(const kq_core *core, uint64_t id)
+{
+    return g_hash_table_lookup(core->jobs, &id);
+}
+
+static inline uint64_t kq_job_attempts(const kq_job *job)
+{
+    return job->extra ? job->extra->attempts : 0;
+}
+
+/* Fills in what running it takes, from its acceptance. */
+bool kq_job_init(kq_core *core, kq_job *job, const kq_event *accepted, kq_error *err);
+void kq_job_free(kq_core *core, kq_job *job); /* takes it out of its lane, lease and stream */
+kq_job_extra *kq_job_extend(kq_job *job);
+
+/* Takes it from its worker, if it has one. The state of its stream is then in doubt. */
+void kq_job_withdraw(kq_core *core, kq_job *job);
+
+/* Its worker has reported on it, so it leaves its lease and casts no doubt. */
+void kq_job_leave_lease(kq_job *job);
+
+/* Once in each epoch: looks up its parents and schedules it. */
+void kq_job_admit(kq_core *core, kq_job *job);
+
+/* Sees to it that the job runs, expires or fails as soon as it should. Makes no event. */
+void kq_job_schedule(kq_core *core, kq_job *job);
+
+/* Whether it waits for a time or for its parents, or is doomed. */
+bool kq_job_is_held(const kq_core *core, const kq_job *job);
+
+/* Has it fail without running, in its turn if it is in a stream. Takes over the reason. */
+void kq_job_doom(kq_core *core, kq_job *job, char *reason);
+
+/* A watcher's timer is set to now when the job ends. */
+void kq_job_watch(kq_core *core, kq_job *job, kq_timer *watcher);
+void kq_job_unwatch(kq_core *core, uint64_t id, kq_timer *watcher);
+
+/* Tells its watchers and the jobs that wait for it. */
+void kq_job_announce(kq_core *core, kq_job *job, kq_status status);
+
+/* Appends its links, with the outputs of its parents, which are all done, filled in. */
+bool kq_job_resolve_links(kq_core *core, const kq_job *job, kq_buffer *links, kq_error *err);
+
+void kq_jobs_init(kq_core *core);
+void kq_jobs_clear(kq_core *core);
+
+/* The unfinished jobs by rising id. Release with g_ptr_array_unref. */
+GPtrArray *kq_jobs_sorted(const kq_core *core);

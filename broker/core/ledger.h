@@ -1,0 +1,88 @@
+/* The part of the folded state that grows with history, and so lives in the index and not in
+ * memory: where each job's events are, keys, requests and idle streams. With the totals it is a
+ * whole checkpoint. */
+#pragma once
+
+#include "common/limits.h"
+#include "journal/event.h"
+#include "journal/index.h"
+
+typedef struct kq_ledger kq_ledger;
+
+kq_ledger *kq_ledger_new(kq_index *index);
+void kq_ledger_free(kq_ledger *ledger);
+kq_index *kq_ledger_index(const kq_ledger *ledger);
+
+typedef struct {
+    uint64_t journal;   /* its id */
+    uint64_t end_block; /* the checkpoint reflects the blocks before this */
+    uint64_t epoch;
+    uint64_t last_id;
+    int64_t time_us; /* of the last event */
+    int64_t wall_us;
+    uint64_t counts[KQ_STATUS_COUNT];
+} kq_totals;
+
+bool kq_ledger_get_totals(kq_ledger *ledger, kq_totals *totals);
+
+/* Records the totals and freezes the index. */
+void kq_ledger_freeze(kq_ledger *ledger, const kq_totals *totals);
+
+/* A fact is the latest event about a version, queue or platform. Facts are visited by type and
+ * then by number, which is an order in which they can be applied. */
+void kq_ledger_set_fact(kq_ledger *ledger, const kq_event *event, uint64_t number);
+void kq_ledger_list_facts(kq_ledger *ledger, kq_buffer *addresses);
+
+typedef struct {
+    kq_status status; /* KQ_UNKNOWN if there is no such job */
+    kq_address accepted;
+    kq_address last; /* its outcome, else its last return, else 0 */
+} kq_job_entry;
+
+kq_job_entry kq_ledger_job(kq_ledger *ledger, uint64_t id);
+void kq_ledger_add_job(kq_ledger *ledger, uint64_t id, kq_address accepted);
+
+/* A `last` of 0 keeps the one that it has. */
+void kq_ledger_move_job(kq_ledger *ledger, uint64_t id, kq_status status, kq_address last);
+
+/* Appends the unfinished jobs' ids, rising. */
+void kq_ledger_list_unfinished(kq_ledger *ledger, kq_buffer *ids);
+
+/* These two map to a job's id, or to 0. */
+uint64_t kq_ledger_key(kq_ledger *ledger, const char *pipeline, kq_bytes key);
+void kq_ledger_set_key(kq_ledger *ledger, const char *pipeline, kq_bytes key, uint64_t id);
+uint64_t kq_ledger_retry(kq_ledger *ledger, uint64_t id);
+void kq_ledger_set_retry(kq_ledger *ledger, uint64_t id, uint64_t retry_id);
+
+/* False if no such request was accepted. */
+bool kq_ledger_request(kq_ledger *ledger, uint64_t producer, uint64_t seq,
+                       kq_request_event *request);
+void kq_ledger_set_request(kq_ledger *ledger, const kq_request_event *request);
+
+typedef struct {
+    uint64_t version; /* of its last step or state; 0 if there is no such stream */
+    uint64_t position;
+    uint64_t digest;
+    kq_address last_step;
+    kq_address last_state; /* its last state event, which was at `state_position` */
+    uint64_t state_position;
+    uint64_t blocked_by; /* a failed job */
+    uint64_t first_job;  /* a retry, which goes before older jobs */
+    kq_address diverged; /* the event that says why */
+    bool has_digest;     /* false at the initial state, which only devices know */
+    bool adopting;
+    uint8_t padding[6];
+} kq_stream_record;
+
+/* A key of the index. A stream's is its pipeline's name and then its own. */
+typedef struct {
+    size_t size;
+    uint8_t data[2 + KQ_MAX_NAME_BYTES + KQ_MAX_LABEL_BYTES];
+} kq_ledger_name;
+
+/* With a NULL pipeline or an absent stream it is a prefix of all the streams below it. */
+kq_bytes kq_ledger_stream_key(kq_ledger_name *room, const char *pipeline, kq_bytes stream);
+kq_bytes kq_ledger_stream_name(kq_bytes key);
+
+kq_stream_record kq_ledger_stream(kq_ledger *ledger, kq_bytes key);
+void kq_ledger_set_stream(kq_ledger *ledger, kq_bytes key, const kq_stream_record *record);

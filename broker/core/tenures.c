@@ -1,0 +1,110 @@
+#include "broker/core/tenures.h"
+
+#include "broker/core/leases.h"
+#include "broker/core/streams.h"
+
+#define IDLE_US (30 * KQ_SECOND)
+#define HIGH_WATER 0.9
+#define LOW_WATER 0.8
+
+static GQueue *list_of(kq_stream *stream)
+{
+    return stream->is_idle ? &stream->owner->idle : &stream->owner->busy;
+}
+
+void kq_tenure_begin(kq_core *core, kq_stream *stream, kq_worker *worker, size_t state_bytes)
+{
+    stream->visiting = kq_tenure_count(worker) >= worker->max_streams ||
+                       worker->state_bytes + state_bytes > worker->max_state_bytes;
+    stream->owner = worker;
+    stream->tenure = ++core->last_serial;
+    stream->state_bytes = state_bytes;
+    stream->unsaved_steps = 0;
+    stream->is_idle = false;
+    stream->owner_link = (GList){.data = stream};
+    g_queue_push_tail_link(&worker->busy, &stream->owner_link);
+    worker->state_bytes += state_bytes;
+}
+
+void kq_tenure_end(kq_core *core, kq_stream *stream)
+{
+    if (stream->parking)
+        g_array_index(stream->parking->slots, kq_slot, stream->parking_slot).parked = NULL;
+    g_queue_unlink(list_of(stream), &stream->owner_link);
+    stream->owner->state_bytes -= stream->state_bytes;
+    stream->owner = NULL;
+    stream->parking = NULL;
+    stream->evicted = false;
+    stream->leaving = false;
+    kq_stream_stir(core, stream);
+}
+
+void kq_tenure_abandon(kq_core *core, kq_stream *stream)
+{
+    if (!stream->owner)
+        return;
+    kq_order order = {.tenure = stream->tenure, .flags = KQ_RELEASE};
+    if (stream->state_bytes)
+        kq_buffer_append(&stream->owner->drops, &order, sizeof order);
+    kq_tenure_end(core, stream);
+}
+
+void kq_tenure_park(kq_core *core, kq_stream *stream)
+{
+    stream->leaving = true;
+    kq_tenure_set_idle(core, stream, false);
+    kq_lease_add_parking(core, stream);
+}
+
+void kq_tenure_set_idle(kq_core *core, kq_stream *stream, bool idle)
+{
+    if (stream->is_idle == idle)
+        return;
+    g_queue_unlink(list_of(stream), &stream->owner_link);
+    stream->is_idle = idle;
+    stream->idle_since_us = core->now_us;
+    g_queue_push_tail_link(list_of(stream), &stream->owner_link);
+}
+
+static void evict(kq_core *core, kq_stream *stream)
+{
+    if (stream->evicted)
+        return;
+    stream->evicted = true;
+    kq_tenure_set_idle(core, stream, false);
+    kq_stream_stir(core, stream);
+}
+
+static bool is_above(const kq_worker *worker, size_t count, size_t bytes, double level)
+{
+    return count > level * worker->max_streams || bytes > level * worker->max_state_bytes;
+}
+
+void kq_tenures_evict(kq_core *core, kq_worker *worker)
+{
+    bool all = worker->draining || worker->aside_until_us > core->now_us;
+    size_t count = kq_tenure_count(worker);
+    size_t bytes = worker->state_bytes;
+    bool crowded = is_above(worker, count, bytes, HIGH_WATER);
+    while (worker->idle.head) {
+        kq_stream *stream = worker->idle.head->data;
+        crowded = crowded && is_above(worker, count, bytes, LOW_WATER);
+        if (!all && !crowded && core->now_us - stream->idle_since_us < IDLE_US)
+            break;
+        count--;
+        bytes -= stream->state_bytes;
+        evict(core, stream);
+    }
+    for (GList *link = worker->busy.head; all && link; link = link->next)
+        evict(core, link->data);
+}
+
+void kq_tenures_lose(kq_core *core, kq_worker *worker)
+{
+    while (kq_tenure_count(worker) > 0) {
+        kq_stream *stream = (worker->idle.head ? worker->idle.head : worker->busy.head)->data;
+        kq_stream_break(core, stream);
+        kq_tenure_end(core, stream);
+    }
+    worker->drops.size = 0;
+}

@@ -1,0 +1,8 @@
+/* Makes the data folder and the socket this broker's alone. */
+#pragma once
+
+#include "common/error.h"
+
+/* Both return a descriptor that holds a lock until it is closed, or -1. */
+int kq_folder_claim(const char *dir, kq_error *err);
+int kq_socket_path_claim(const char *path, kq_error *err);

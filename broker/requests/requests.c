@@ -1,0 +1,185 @@
+#include "broker/requests/requests.h"
+
+#include "broker/core/outbox.h"
+#include "broker/requests/handlers.h"
+
+#define MAX_PART_BYTES (2 * KQ_MAX_REQUEST_BYTES) /* of all peers together */
+
+static kq_handler handle_part;
+
+static const struct {
+    const char *name;
+    kq_handler *handle;
+} ops[] = {
+    {"run", kq_handle_run},
+    {"submit", kq_handle_submit},
+    {"results", kq_handle_results},
+    {"cancel", kq_handle_cancel},
+    {"retry", kq_handle_retry},
+    {"status", kq_handle_status},
+    {"part", handle_part},
+    {"add_pipeline", kq_handle_add_pipeline},
+    {"use_pipeline", kq_handle_use_pipeline},
+    {"pipeline", kq_handle_pipeline},
+    {"pipelines", kq_handle_pipelines},
+    {"streams", kq_handle_streams},
+    {"stream", kq_handle_stream},
+    {"get_state", kq_handle_get_state},
+    {"set_state", kq_handle_set_state},
+    {"reset_stream", kq_handle_reset_stream},
+    {"adopt_stream", kq_handle_adopt_stream},
+    {"close_stream", kq_handle_close_stream},
+    {"set_queue", kq_handle_set_queue},
+    {"drain", kq_handle_drain},
+};
+
+/* Removes a field from the map, so that handlers need not know of it. Nil if it is absent. */
+static kq_value take_field(kq_value *map, const char *name)
+{
+    const kq_value *found = kq_value_find(map, name);
+    if (!found)
+        return (kq_value){.type = MSGPACK_OBJECT_NIL};
+    kq_value value = *found;
+    msgpack_object_kv *pair = map->via.map.ptr;
+    while (&pair->val != found)
+        pair++;
+    *pair = map->via.map.ptr[--map->via.map.size];
+    return value;
+}
+
+static bool read_ref(kq_call *call, const kq_value *ref, kq_error *err)
+{
+    kq_number number;
+    if (ref->type == MSGPACK_OBJECT_NIL)
+        return true;
+    bool is_text = ref->type == MSGPACK_OBJECT_STR && ref->via.str.size <= KQ_MAX_LABEL_BYTES;
+    if (!is_text && !kq_value_number(ref, &number))
+        return kq_value_refuse(ref, "an integer or a short string", err) || kq_fail_in(err, "ref");
+    kq_buffer packed = {0};
+    kq_pack_object(&packed, ref);
+    g_clear_pointer(&call->caller.ref, g_bytes_unref);
+    call->caller.ref = g_bytes_new_take(packed.data, packed.size);
+    return true;
+}
+
+static kq_handler *find_handler(const kq_value *op, kq_error *err)
+{
+    if (op->type != MSGPACK_OBJECT_STR) {
+        kq_value_refuse(op, "a string such as \"submit\"", err);
+        kq_error_prefix(err, "op");
+        return NULL;
+    }
+    kq_bytes name = kq_value_bytes(op);
+    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++)
+        if (kq_bytes_is(name, ops[i].name))
+            return ops[i].handle;
+    g_autoptr(GString) known = g_string_new(NULL);
+    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++)
+        g_string_append_printf(known, "%s%s", i ? ", " : "", ops[i].name);
+    name.size = MIN(name.size, KQ_MAX_NAME_BYTES);
+    kq_error_set(err, KQ_ERR_INVALID, "op: got \"%.*s\"; expected one of: %s", KQ_TEXT(name),
+                 known->str);
+    return NULL;
+}
+
+static bool serve(kq_call *call, const kq_value *request, kq_error *err)
+{
+    if (request->type != MSGPACK_OBJECT_MAP)
+        return kq_value_refuse(request, "a map with an \"op\"", err);
+    kq_value body = *request;
+    kq_value ref = take_field(&body, "ref");
+    kq_value op = take_field(&body, "op");
+    kq_handler *handle = read_ref(call, &ref, err) ? find_handler(&op, err) : NULL;
+    if (!handle)
+        return false;
+    call->body = &body;
+    call->reply.out->size = 0;
+    call->reply = kq_reply_begin(&call->caller, call->reply.out);
+    bool ok = handle(call, err);
+    call->body = NULL;
+    return ok;
+}
+
+typedef struct {
+    uint64_t offset;
+    uint64_t total;
+    kq_bytes data;
+} part;
+
+static const kq_field part_fields[] = {
+    KQ_FIELD(part, offset, KQ_UINT, .required = true),
+    KQ_FIELD(part, total, KQ_UINT, .required = true),
+    KQ_FIELD(part, data, KQ_BINARY, .required = true),
+};
+
+static bool check_part(const kq_core *core, const kq_peer *peer, const part *piece, kq_error *err)
+{
+    if (piece->total > KQ_MAX_REQUEST_BYTES)
+        return kq_fail(err, KQ_ERR_TOO_LARGE, "the request has %" PRIu64 " bytes; the limit is %zu",
+                       piece->total, KQ_MAX_REQUEST_BYTES);
+    if (piece->offset != peer->parts.size)
+        return kq_fail(err, KQ_ERR_UNAVAILABLE,
+                       "offset: expected %zu, got %" PRIu64 "; start again", peer->parts.size,
+                       piece->offset);
+    if (piece->offset + piece->data.size > piece->total)
+        return kq_fail(err, KQ_ERR_INVALID, "data: it runs past the total of %" PRIu64 " bytes",
+                       piece->total);
+    if (core->part_bytes + piece->data.size > MAX_PART_BYTES)
+        return kq_fail(err, KQ_ERR_FULL, "too many large requests are under way");
+    return true;
+}
+
+static bool serve_whole(kq_call *call, kq_error *err)
+{
+    kq_peer *peer = call->caller.peer;
+    kq_buffer whole = peer->parts;
+    call->core->part_bytes -= whole.size;
+    peer->parts = (kq_buffer){0};
+    call->is_whole = true;
+    const kq_value *request = kq_unpack(&call->core->unpacker, kq_buffer_bytes(&whole), err);
+    bool ok = request && serve(call, request, err);
+    kq_buffer_free(&whole);
+    return ok;
+}
+
+static bool handle_part(kq_call *call, kq_error *err)
+{
+    kq_peer *peer = call->caller.peer;
+    part piece = {0};
+    if (call->is_whole)
+        return kq_fail(err, KQ_ERR_INVALID, "op: parts cannot hold a part");
+    if (!kq_record_read_map(KQ_SCHEMA(part_fields), call->body, &piece, err))
+        return false;
+    if (piece.offset == 0)
+        kq_peer_drop_parts(call->core, peer);
+    if (!check_part(call->core, peer, &piece, err)) {
+        kq_peer_drop_parts(call->core, peer);
+        return false;
+    }
+    kq_buffer_append(&peer->parts, piece.data.data, piece.data.size);
+    call->core->part_bytes += piece.data.size;
+    if (peer->parts.size == piece.total)
+        return serve_whole(call, err);
+    call->answered_later = true;
+    return true;
+}
+
+void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, kq_bytes surplus)
+{
+    kq_buffer out = {0};
+    kq_call call = {.core = core, .caller.peer = peer, .reply.out = &out, .job_at_fault = -1};
+    kq_error err;
+    bool ok = surplus.data ? kq_fail(&err, KQ_ERR_INVALID, "expected one frame, got several")
+                           : serve(&call, request, &err);
+    if (!ok)
+        kq_reply_error(core, &call.caller, &err, call.job_at_fault);
+    else if (!call.answered_later)
+        kq_reply_send(core, &call.caller, &out);
+    kq_buffer_free(&out);
+    g_clear_pointer(&call.caller.ref, g_bytes_unref);
+}
+
+void kq_requests_refuse(kq_core *core, kq_peer *peer, const kq_error *err)
+{
+    kq_reply_error(core, &(kq_caller){.peer = peer}, err, -1);
+}

@@ -1,0 +1,107 @@
+#include "broker/requests/results.h"
+
+#include "broker/core/catalog.h"
+#include "broker/core/jobs.h"
+#include "broker/requests/reasons.h"
+
+#define PAGE_BYTES (32 * KQ_MIB)
+
+/* Begins a result that will have `more` fields beside the usual ones. */
+static void pack_common(kq_buffer *out, uint64_t id, kq_status status, uint64_t attempts,
+                        const kq_form *form, uint64_t seed, size_t more)
+{
+    const kq_content_id *version = &form->version->signature->version;
+    kq_pack_map(out, 5 + more);
+    kq_pack_string(out, "id");
+    kq_pack_uint(out, id);
+    kq_pack_string(out, "status");
+    kq_pack_string(out, kq_status_name(status));
+    kq_pack_string(out, "attempts");
+    kq_pack_uint(out, attempts);
+    kq_pack_string(out, "version");
+    kq_pack_text(out, (kq_bytes){version->text, sizeof version->text - 1});
+    kq_pack_string(out, "seed");
+    kq_pack_uint(out, seed);
+}
+
+static void pack_unfinished(kq_core *core, const kq_job *job, kq_buffer *out)
+{
+    pack_common(out, job->id, job->running ? KQ_RUNNING : KQ_QUEUED, kq_job_attempts(job),
+                job->form, job->seed, !job->running);
+    if (job->running)
+        return;
+    g_autofree char *reason = kq_job_reason(core, job);
+    kq_pack_string(out, "reason");
+    kq_pack_string(out, reason);
+}
+
+static bool pack_outputs(kq_core *core, const kq_form *form, const kq_payload *outputs,
+                         kq_buffer *out, kq_error *err)
+{
+    if (outputs->size != form->layout->outputs.size)
+        return kq_fail(err, KQ_ERR_CORRUPT, "its outputs do not fit its pipeline");
+    core->scratch.size = 0;
+    void *bytes = kq_buffer_extend(&core->scratch, outputs->size);
+    if (!kq_journal_load(core->journal, outputs, bytes, err))
+        return false;
+    kq_pack_string(out, "outputs");
+    kq_pack_ports(out, &form->layout->outputs, bytes);
+    kq_pack_string(out, "digest");
+    kq_pack_digest(out, outputs->digest);
+    return true;
+}
+
+static bool pack_finished(kq_core *core, const kq_job_entry *entry, kq_buffer *out, kq_error *err)
+{
+    kq_event event;
+    if (!kq_journal_read(core->journal, entry->accepted, KQ_EVENT_ACCEPTED, &event, err))
+        return false;
+    uint64_t seed = event.accepted.seed;
+    const kq_form *form = kq_form_of_event(core, &event.accepted, err);
+    if (!form || !kq_journal_read(core->journal, entry->last, KQ_EVENT_FINISHED, &event, err))
+        return false;
+    const kq_finished_event *finished = &event.finished;
+    size_t more = entry->status == KQ_DONE ? 2 : entry->status == KQ_FAILED;
+    pack_common(out, finished->id, entry->status, finished->attempts, form, seed, more);
+    if (entry->status == KQ_FAILED) {
+        kq_pack_string(out, "error");
+        kq_pack_text(out, finished->error);
+    }
+    return entry->status != KQ_DONE || pack_outputs(core, form, &finished->outputs, out, err);
+}
+
+static bool pack_result(kq_core *core, uint64_t id, kq_buffer *out, kq_error *err)
+{
+    kq_job_entry entry = kq_ledger_job(core->ledger, id);
+    if (kq_status_is_pending(entry.status)) {
+        pack_unfinished(core, kq_job_find(core, id), out);
+    } else if (entry.status == KQ_UNKNOWN) {
+        kq_collection result = kq_begin_map(out);
+        kq_pack_uint(kq_key(&result, "id"), id);
+        kq_pack_string(kq_key(&result, "status"), kq_status_name(KQ_UNKNOWN));
+    } else if (!pack_finished(core, &entry, out, err)) {
+        return kq_fail_in(err, "job %" PRIu64, id);
+    }
+    return true;
+}
+
+void kq_results_reply(kq_core *core, const kq_caller *caller, const uint64_t *ids, size_t count)
+{
+    kq_buffer out = {0};
+    kq_error err;
+    kq_collection reply = kq_reply_begin(caller, &out);
+    kq_collection results = kq_begin_array(kq_key(&reply, "results"));
+    size_t done = 0;
+    for (; done < count && out.size < PAGE_BYTES; done++) {
+        if (!pack_result(core, ids[done], kq_item(&results), &err)) {
+            kq_reply_error(core, caller, &err, (int64_t)done);
+            kq_buffer_free(&out);
+            return;
+        }
+        if (done == 0) /* the others are likely to be of its size */
+            kq_buffer_reserve(&out, MIN((count - 1) * out.size, PAGE_BYTES));
+    }
+    if (done < count)
+        kq_pack_ids(kq_key(&reply, "rest"), ids + done, count - done);
+    kq_reply_send(core, caller, &out);
+}

@@ -1,0 +1,103 @@
+#include "broker/server.h"
+
+#include <unistd.h>
+
+#include "broker/router.h"
+#include "broker/store.h"
+#include "common/clock.h"
+#include "common/limits.h"
+#include "common/log.h"
+#include "common/process.h"
+#include "common/socket.h"
+#include "common/work.h"
+
+#define DEFAULT_MAX_JOBS 10000000
+#define DEFAULT_MAX_BYTES ((uint64_t)256 << 30)
+#define DEFAULT_SEGMENT_BYTES (1024 * KQ_MIB)
+
+typedef struct {
+    kq_store *store;
+    kq_core *core;
+    kq_router *router;
+    int signal_fd;
+    bool stopping;
+} server;
+
+static void await_news(server *self, int64_t deadline_us, bool reading)
+{
+    zmq_pollitem_t items[] = {
+        {.fd = self->signal_fd, .events = ZMQ_POLLIN},
+        {.fd = kq_store_fd(self->store), .events = ZMQ_POLLIN},
+        {.socket = kq_router_socket(self->router), .events = ZMQ_POLLIN},
+    };
+    zmq_poll(items, reading ? 3 : 2, kq_poll_timeout_ms(deadline_us));
+    if (items[0].revents)
+        self->stopping = true;
+    if (items[1].revents)
+        kq_store_acknowledge(self->store);
+}
+
+static bool take_turn(server *self, kq_error *err)
+{
+    int64_t store_us;
+    bool has_more = false;
+    kq_core_set_time(self->core, kq_clock_us(), kq_wall_us());
+    if (kq_store_is_behind(self->store))
+        kq_core_excuse_silence(self->core);
+    else
+        has_more = kq_router_receive(self->router, self->core);
+    int64_t core_us = kq_core_step(self->core);
+    if (!kq_store_advance(self->store, &store_us, err))
+        return false;
+    kq_router_send(self->router, self->core);
+    await_news(self, has_more ? 0 : MIN(core_us, store_us), !kq_store_is_behind(self->store));
+    return true;
+}
+
+static bool serve(server *self, const kq_server_options *options, const char *endpoint,
+                  kq_error *err)
+{
+    self->core = kq_store_core(self->store);
+    kq_core_start(self->core, kq_clock_us(), kq_wall_us());
+    if (!kq_store_flush(self->store, err))
+        return false;
+    self->router = kq_router_open(endpoint, err);
+    if (!self->router)
+        return false;
+    kq_log(KQ_INFO, "listening on %s", endpoint);
+    if (options->on_ready)
+        options->on_ready(options->data);
+    while (!self->stopping)
+        if (!take_turn(self, err))
+            return false;
+    kq_core_stop(self->core);
+    if (!kq_store_flush(self->store, err))
+        return false;
+    kq_router_send(self->router, self->core);
+    return true;
+}
+
+bool kq_server_run(const kq_server_options *options, kq_error *err)
+{
+    g_autofree char *endpoint =
+        options->endpoint ? g_strdup(options->endpoint) : kq_endpoint_of_dir(options->dir);
+    kq_core_options limits = {
+        .max_jobs = options->max_jobs ? options->max_jobs : DEFAULT_MAX_JOBS,
+        .max_bytes = options->max_bytes ? options->max_bytes : DEFAULT_MAX_BYTES,
+        .heartbeat_us = options->heartbeat_us ? options->heartbeat_us : KQ_DEFAULT_HEARTBEAT_US,
+    };
+    uint64_t segment_bytes =
+        options->segment_bytes ? options->segment_bytes : DEFAULT_SEGMENT_BYTES;
+    if (!kq_endpoint_path(endpoint, err))
+        return false;
+    server self = {.signal_fd = kq_signals_open(false, err)};
+    if (self.signal_fd < 0)
+        return false;
+    kq_keep_freed_memory();
+    self.store = kq_store_open(options->dir, segment_bytes, &limits, err);
+    bool ok = self.store && serve(&self, options, endpoint, err);
+    kq_router_close(self.router);
+    kq_store_close(self.store);
+    close(self.signal_fd);
+    return ok;
+}

@@ -1,0 +1,229 @@
+#include "broker/store.h"
+
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "broker/background.h"
+#include "broker/folder.h"
+#include "common/clock.h"
+#include "common/limits.h"
+#include "common/log.h"
+#include "journal/segments.h"
+
+#define HOLD_US KQ_MS /* events that no reply waits for wait this long for company */
+#define SECOND_COMMIT_BYTES (8 * KQ_MIB)
+#define BEHIND_BYTES (32 * KQ_MIB)
+#define CHECKPOINT_US (2 * KQ_SECOND)
+
+enum {
+    CHECKPOINT_CHANGES = 1 << 19,
+    BEHIND_CHANGES = 1 << 21
+};
+
+struct kq_store {
+    char *dir;
+    int lock_fd;
+    int wake_fd;
+    kq_journal *journal;
+    kq_index *index;
+    kq_core *core;
+
+    kq_background *committer;
+    uint64_t sealed_end;
+    int64_t commit_us; /* when the open blocks are due; KQ_NEVER if there are none */
+
+    kq_background *indexer;
+    uint64_t frozen_end; /* the frozen index is written once this is durable; else 0 */
+    int64_t checkpoint_us;
+    bool flushing;
+};
+
+static bool write_commit(void *commit, kq_error *err)
+{
+    return kq_commit_write(commit, err);
+}
+
+static bool write_index(void *index, kq_error *err)
+{
+    return kq_index_write(index, err);
+}
+
+static void free_commit(void *commit)
+{
+    kq_commit_free(commit);
+}
+
+/* Sets `index_damaged` if the index is why it failed. */
+static bool recover(kq_store *store, const kq_core_options *options, bool *index_damaged,
+                    kq_error *err)
+{
+    store->index = kq_index_open(store->dir, err);
+    if (store->index)
+        store->core = kq_core_recover(store->journal, store->index, options, err);
+    *index_damaged = !store->core && err->code == KQ_ERR_CORRUPT &&
+                     (!store->index || !kq_index_check(store->index, err));
+    return store->core != NULL;
+}
+
+static bool open_files(kq_store *store, uint64_t segment_bytes, const kq_core_options *options,
+                       kq_error *err)
+{
+    bool index_damaged;
+    kq_storage *storage = kq_segments_open_writable(store->dir, segment_bytes, err);
+    if (!storage)
+        return false;
+    store->journal = kq_journal_new(storage);
+    if (recover(store, options, &index_damaged, err) || !index_damaged)
+        return store->core != NULL;
+    kq_log(KQ_WARN, "the index is rebuilt from the journal: %s", err->message);
+    g_clear_pointer(&store->index, kq_index_close);
+    kq_index_delete(store->dir);
+    return recover(store, options, &index_damaged, err);
+}
+
+kq_store *kq_store_open(const char *dir, uint64_t segment_bytes, const kq_core_options *options,
+                        kq_error *err)
+{
+    int lock_fd = kq_folder_claim(dir, err);
+    if (lock_fd < 0)
+        return NULL;
+    kq_store *store = g_new0(kq_store, 1);
+    store->dir = g_strdup(dir);
+    store->lock_fd = lock_fd;
+    store->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (!(store->wake_fd >= 0 || kq_fail_errno(err, "eventfd")) ||
+        !open_files(store, segment_bytes, options, err)) {
+        kq_store_close(store);
+        return NULL;
+    }
+    store->sealed_end = kq_journal_end(store->journal);
+    store->commit_us = KQ_NEVER;
+    store->committer = kq_background_new("kernq-journal", write_commit, store->wake_fd);
+    store->indexer = kq_background_new("kernq-index", write_index, store->wake_fd);
+    return store;
+}
+
+void kq_store_close(kq_store *store)
+{
+    if (!store)
+        return;
+    kq_error err;
+    kq_background_free(store->committer, free_commit);
+    kq_background_free(store->indexer, NULL);
+    kq_core_free(store->core);
+    if (store->index && !kq_index_check(store->index, &err))
+        kq_index_delete(store->dir); /* so that the next start rebuilds it */
+    kq_index_close(store->index);
+    kq_journal_close(store->journal);
+    close(store->wake_fd);
+    close(store->lock_fd);
+    g_free(store->dir);
+    g_free(store);
+}
+
+kq_core *kq_store_core(const kq_store *store)
+{
+    return store->core;
+}
+
+int kq_store_fd(const kq_store *store)
+{
+    return store->wake_fd;
+}
+
+void kq_store_acknowledge(kq_store *store)
+{
+    eventfd_t count;
+    eventfd_read(store->wake_fd, &count);
+}
+
+bool kq_store_is_behind(const kq_store *store)
+{
+    return kq_journal_open_bytes(store->journal) >= BEHIND_BYTES ||
+           kq_index_change_count(store->index) >= BEHIND_CHANGES;
+}
+
+static bool collect(kq_store *store, kq_error *err)
+{
+    void *item = NULL;
+    do {
+        if (!kq_background_collect(store->committer, &item, err))
+            return kq_fail_in(err, "the journal cannot be written, so the broker stops");
+        if (item)
+            kq_commit_settle(item);
+    } while (item);
+    if (!kq_background_collect(store->indexer, &item, err))
+        return false;
+    if (item) {
+        kq_index_thaw(store->index);
+        store->checkpoint_us = kq_clock_us() + CHECKPOINT_US;
+    }
+    return kq_index_check(store->index, err) ||
+           kq_fail_in(err, "the index is damaged; start the broker again to rebuild it");
+}
+
+/* A second commit in the queue keeps the disk busy while this thread is. */
+static void commit_if_due(kq_store *store, int64_t now_us)
+{
+    size_t open_bytes = kq_journal_open_bytes(store->journal);
+    size_t in_flight = kq_background_count(store->committer);
+    if (open_bytes == 0)
+        return;
+    store->commit_us = MIN(store->commit_us, now_us + HOLD_US);
+    bool is_large = open_bytes >= SECOND_COMMIT_BYTES;
+    bool is_due = is_large || store->flushing || now_us >= store->commit_us ||
+                  kq_core_awaits(store->core, store->sealed_end);
+    if (!is_due || in_flight > is_large)
+        return;
+    kq_background_push(store->committer, kq_journal_seal(store->journal));
+    store->sealed_end = kq_journal_end(store->journal);
+    store->commit_us = KQ_NEVER;
+}
+
+static bool is_indexing(const kq_store *store)
+{
+    return store->frozen_end || kq_background_count(store->indexer) > 0;
+}
+
+static void checkpoint_if_due(kq_store *store, int64_t now_us)
+{
+    size_t changes = kq_index_change_count(store->index);
+    bool is_due =
+        store->flushing || changes >= CHECKPOINT_CHANGES || now_us >= store->checkpoint_us;
+    if (changes > 0 && is_due && !is_indexing(store) &&
+        kq_journal_open_bytes(store->journal) == 0) {
+        kq_core_checkpoint(store->core);
+        store->frozen_end = store->sealed_end;
+    }
+    if (store->frozen_end && kq_journal_durable_end(store->journal) >= store->frozen_end) {
+        kq_background_push(store->indexer, store->index);
+        store->frozen_end = 0;
+    }
+}
+
+bool kq_store_advance(kq_store *store, int64_t *next_us, kq_error *err)
+{
+    int64_t now_us = kq_clock_us();
+    if (!collect(store, err))
+        return false;
+    commit_if_due(store, now_us);
+    checkpoint_if_due(store, now_us);
+    *next_us = kq_background_count(store->committer) == 0 ? store->commit_us : KQ_NEVER;
+    return true;
+}
+
+bool kq_store_flush(kq_store *store, kq_error *err)
+{
+    int64_t next_us;
+    store->flushing = true;
+    while (kq_store_advance(store, &next_us, err)) {
+        if (kq_background_count(store->committer) == 0 && !is_indexing(store)) {
+            store->flushing = false;
+            return true;
+        }
+        poll(&(struct pollfd){.fd = store->wake_fd, .events = POLLIN}, 1, -1);
+        kq_store_acknowledge(store);
+    }
+    return false;
+}

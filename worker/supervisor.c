@@ -1,0 +1,245 @@
+/* The supervisor process: heartbeats, run limits, and a new executor whenever one dies. */
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/process.h"
+#include "common/socket.h"
+#include "worker/watch.h"
+#include "worker/worker.h"
+
+#define OPEN_US (120 * KQ_SECOND)
+#define FIRST_RETRY_US (250 * KQ_MS)
+#define MAX_RETRY_US (30 * KQ_SECOND)
+
+typedef struct {
+    const kq_worker_options *options;
+    char *const *command;
+    void *socket;
+    int signal_fd;
+    int watch_fd;
+    kq_watch *watch;
+
+    pid_t executor; /* 0 while there is none */
+    bool overran;   /* it has been killed for that */
+    bool ever_opened;
+    char *fault; /* why the last one did not open the device */
+    int64_t retry_us;
+    int64_t start_us; /* of the next one */
+
+    int64_t heartbeat_us;
+    int64_t beat_us; /* when the next one is due */
+    bool disconnected;
+    bool signalled;
+    bool draining;
+    bool finished;
+} supervisor;
+
+static void beat(supervisor *self)
+{
+    kq_work message = {KQ_WORK_HEARTBEAT, .worker = self->watch->worker,
+                       .heartbeat = {.host = kq_text(g_get_host_name()),
+                                     .pid = (uint64_t)getpid(),
+                                     .executor_pid = (uint64_t)self->executor,
+                                     .device = kq_text(self->options->device.name),
+                                     .session = self->watch->session,
+                                     .draining = self->draining,
+                                     .gone = self->finished,
+                                     .fault = kq_text(self->watch->opened ? NULL : self->fault)}};
+    kq_buffer out = {0};
+    kq_work_encode(&message, &out);
+    self->disconnected = !kq_socket_send_buffer(self->socket, &out, 0);
+    self->beat_us = kq_clock_us() + self->heartbeat_us;
+}
+
+static bool start_executor(supervisor *self, kq_error *err)
+{
+    kq_child_options options = {.death_signal = SIGKILL, .input_fd = self->watch_fd};
+    self->watch->session++;
+    self->watch->deadline_us = kq_clock_us() + OPEN_US;
+    self->overran = false;
+    self->executor = kq_child_start(self->command, &options, err);
+    self->beat_us = 0;
+    return self->executor != 0;
+}
+
+static char *describe_death(const supervisor *self, int status)
+{
+    const kq_watch *watch = self->watch;
+    if (self->overran && watch->limit_ms)
+        return g_strdup_printf("it passed its run limit of %" PRIu64 " ms",
+                               (uint64_t)watch->limit_ms);
+    if (self->overran)
+        return g_strdup("the executor stalled");
+    if (watch->failure.code != KQ_OK)
+        return g_strdup(watch->failure.message);
+    if (WIFSIGNALED(status))
+        return g_strdup_printf("the executor died of SIG%s", sigabbrev_np(WTERMSIG(status)));
+    return g_strdup_printf("the executor exited with code %d", WEXITSTATUS(status));
+}
+
+static void set_aside(supervisor *self, const char *cause)
+{
+    kq_log(KQ_ERROR, "%s does not open, and is set aside: %s", self->options->device.name, cause);
+    self->fault = g_strdup(cause);
+    self->retry_us = CLAMP(2 * self->retry_us, FIRST_RETRY_US, MAX_RETRY_US);
+}
+
+static bool bury_executor(supervisor *self, kq_error *err)
+{
+    int status;
+    if (!self->executor || waitpid(self->executor, &status, WNOHANG) <= 0)
+        return true;
+    self->executor = 0;
+    g_autofree char *cause = describe_death(self, status);
+    bool opened = self->watch->opened;
+    bool was_killed = WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && !self->overran;
+    kq_code code = self->watch->failure.code;
+    self->ever_opened |= opened;
+    if (!self->ever_opened && !was_killed)
+        return kq_fail(err, code != KQ_OK ? code : KQ_ERR_DEVICE, "%s", cause);
+
+    g_clear_pointer(&self->fault, g_free);
+    self->finished = self->draining && (!opened || (status == 0 && !self->watch->first_lease));
+    if (opened || was_killed)
+        self->retry_us = 0;
+    else
+        set_aside(self, cause);
+    if (!self->finished && !self->fault)
+        kq_log(KQ_WARN, "replacing the executor: %s", cause);
+    kq_watch_blame(self->watch, cause, self->overran);
+    self->start_us = kq_clock_us() + self->retry_us;
+    self->beat_us = 0;
+    return true;
+}
+
+static void begin_drain(supervisor *self)
+{
+    if (!self->draining)
+        self->beat_us = 0;
+    self->draining = true;
+}
+
+static bool take_signal(supervisor *self, kq_error *err)
+{
+    int number = kq_signal_read(self->signal_fd);
+    if (number == SIGCHLD)
+        return bury_executor(self, err);
+    self->finished |= number && self->signalled;
+    self->signalled |= number != 0;
+    if (number)
+        begin_drain(self);
+    return true;
+}
+
+static void read_pulses(supervisor *self)
+{
+    kq_unpacker unpacker = {0};
+    kq_frames frames;
+    while (kq_frames_receive(&frames, self->socket)) {
+        kq_error err;
+        kq_work message;
+        const kq_value *value = kq_unpack(&unpacker, kq_frame(&frames, 0), &err);
+        if (value && kq_work_decode(&message, value, &err) && message.type == KQ_WORK_PULSE) {
+            self->heartbeat_us = MAX(message.pulse.heartbeat_us, KQ_MS);
+            self->beat_us = MIN(self->beat_us, kq_clock_us() + self->heartbeat_us);
+            if (message.pulse.drain)
+                begin_drain(self);
+        }
+        kq_frames_close(&frames);
+    }
+    kq_unpacker_free(&unpacker);
+}
+
+/* Acts on the time, and says when it next needs to. */
+static bool tend(supervisor *self, int64_t *next_us, kq_error *err)
+{
+    int64_t now_us = kq_clock_us();
+    if (!self->executor && now_us >= self->start_us && !start_executor(self, err))
+        return false;
+    int64_t deadline_us = self->watch->deadline_us;
+    if (self->executor && !self->overran && now_us >= deadline_us) {
+        self->overran = true;
+        kill(self->executor, SIGKILL);
+    }
+    if (now_us >= self->beat_us)
+        beat(self);
+    /* With no broker there is nothing to hand over, and what is running would be refused. */
+    self->finished |=
+        self->draining && (self->disconnected || (self->fault && !self->watch->opened));
+    if (!self->executor)
+        deadline_us = self->start_us;
+    *next_us = self->overran && self->executor ? self->beat_us : MIN(self->beat_us, deadline_us);
+    return true;
+}
+
+static bool supervise(supervisor *self, kq_error *err)
+{
+    int64_t next_us;
+    while (!self->finished) {
+        if (!tend(self, &next_us, err))
+            return false;
+        zmq_pollitem_t items[] = {
+            {.fd = self->signal_fd, .events = ZMQ_POLLIN},
+            {.socket = self->socket, .events = ZMQ_POLLIN | (self->disconnected ? ZMQ_POLLOUT : 0)},
+        };
+        zmq_poll(items, G_N_ELEMENTS(items), self->finished ? 0 : kq_poll_timeout_ms(next_us));
+        if (items[0].revents && !take_signal(self, err))
+            return false;
+        if (items[1].revents & ZMQ_POLLOUT)
+            self->beat_us = 0;
+        read_pulses(self);
+    }
+    return true;
+}
+
+static bool share_watch(supervisor *self, kq_error *err)
+{
+    self->watch_fd = memfd_create("kernq-watch", MFD_CLOEXEC);
+    if (self->watch_fd < 0 || ftruncate(self->watch_fd, sizeof *self->watch) != 0)
+        return kq_fail_errno(err, "share memory");
+    void *memory =
+        mmap(NULL, sizeof *self->watch, PROT_READ | PROT_WRITE, MAP_SHARED, self->watch_fd, 0);
+    if (memory == MAP_FAILED)
+        return kq_fail_errno(err, "share memory");
+    self->watch = memory;
+    self->watch->worker = 1 + kq_random_id() % 999999999999; /* short enough to type */
+    return true;
+}
+
+static void leave(supervisor *self)
+{
+    if (self->executor) {
+        kill(self->executor, SIGKILL);
+        waitpid(self->executor, NULL, 0);
+    }
+    self->finished = true;
+    beat(self);
+    munmap(self->watch, sizeof *self->watch);
+    g_free(self->fault);
+}
+
+bool kq_supervisor_run(const kq_worker_options *options, char *const *executor_argv, kq_error *err)
+{
+    supervisor self = {.options = options,
+                       .command = executor_argv,
+                       .watch_fd = -1,
+                       .heartbeat_us = KQ_DEFAULT_HEARTBEAT_US,
+                       .signal_fd = kq_signals_open(true, err)};
+    if (self.signal_fd < 0)
+        return false;
+    void *context = zmq_ctx_new();
+    self.socket = kq_socket_connect_lossy(context, options->endpoint, err);
+    bool ok = self.socket && share_watch(&self, err) && supervise(&self, err);
+    if (self.watch)
+        leave(&self);
+    if (self.socket)
+        zmq_close(self.socket);
+    kq_context_close(context);
+    close(self.watch_fd);
+    close(self.signal_fd);
+    return ok;
+}
