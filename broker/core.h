@@ -17,7 +17,7 @@ typedef struct {
 /* Loads the index's checkpoint and folds the events since. Both must outlive the core. */
 kq_core *kq_core_recover(kq_journal *journal, kq_index *index, const kq_core_options *options,
                          kq_error *err);
-void kq_core_free(kq_core *core); /* Accepts NULL. Every kq_outgoing must have been freed. */
+void kq_core_free(kq_core *core); /* Accepts NULL. Every kq_letter must have been freed. */
 
 /* Begins an epoch. The journal must be synced before the first message goes in. */
 void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us);
@@ -43,14 +43,14 @@ typedef struct {
     kq_buffer head;
     kq_buffer data;
     uint64_t needs_end; /* it leaves once the journal is durable this far */
-} kq_outgoing;
+} kq_letter;
 
 /* The next message that may leave, or NULL. */
-kq_outgoing *kq_core_pop(kq_core *core);
+kq_letter *kq_core_pop(kq_core *core);
 
 /* Call once its bytes have left or been dropped, on any thread. Until then they count against
  * the peer, whose large replies wait. */
-void kq_outgoing_free(kq_outgoing *message);
+void kq_letter_free(kq_letter *message);
 
 /* The transport found that this message's peer is not connected. */
 void kq_core_unreachable(kq_core *core, kq_peer *peer);

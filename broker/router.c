@@ -117,11 +117,11 @@ bool kq_router_receive(kq_router *router, kq_core *core)
 
 static void on_sent(void *data G_GNUC_UNUSED, void *message)
 {
-    kq_outgoing_free(message);
+    kq_letter_free(message);
 }
 
 /* The last frame borrows its bytes from the message, and frees it when ZeroMQ is done. */
-static void send_last(void *socket, kq_outgoing *message, const kq_buffer *bytes)
+static void send_last(void *socket, kq_letter *message, const kq_buffer *bytes)
 {
     zmq_msg_t frame;
     if (zmq_msg_init_data(&frame, bytes->data, bytes->size, on_sent, message) != 0)
@@ -130,14 +130,14 @@ static void send_last(void *socket, kq_outgoing *message, const kq_buffer *bytes
     zmq_msg_close(&frame);
 }
 
-static void send_one(kq_router *router, kq_core *core, kq_outgoing *message)
+static void send_one(kq_router *router, kq_core *core, kq_letter *message)
 {
     const address *to = message->address.data;
     if (!kq_socket_send_copy(router->socket, (kq_bytes){to->id, message->address.size - 1},
                              ZMQ_SNDMORE)) {
         if (errno == EHOSTUNREACH)
             kq_core_unreachable(core, message->peer);
-        kq_outgoing_free(message);
+        kq_letter_free(message);
         return;
     }
     if (to->delimited)
@@ -149,7 +149,7 @@ static void send_one(kq_router *router, kq_core *core, kq_outgoing *message)
 
 void kq_router_send(kq_router *router, kq_core *core)
 {
-    kq_outgoing *message;
+    kq_letter *message;
     while ((message = kq_core_pop(core)))
         send_one(router, core, message);
 }

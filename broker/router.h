@@ -7,7 +7,7 @@ typedef struct kq_router kq_router;
 
 kq_router *kq_router_open(const char *endpoint, kq_error *err);
 
-/* Lingers briefly for the last replies. Afterwards no kq_outgoing is in use. Accepts NULL. */
+/* Lingers briefly for the last replies. Afterwards no kq_letter is in use. Accepts NULL. */
 void kq_router_close(kq_router *router);
 
 void *kq_router_socket(const kq_router *router); /* to poll */

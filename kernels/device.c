@@ -120,10 +120,10 @@ static void *pack_initial_state(const kq_pipeline *pipeline, kq_bytes weights)
     size_t offset = 0;
     for (size_t i = 0; i < pipeline->state_count; i++) {
         const kq_state_form *form = &pipeline->states[i];
-        const kq_value *state = kq_graph_value(pipeline, form->value);
+        const kq_symbol *state = kq_graph_value(pipeline, form->value);
         size_t size = kq_tensor_bytes(state->dtype, &state->shape);
         if (form->init != KQ_OMITTED) {
-            const kq_value *init = kq_graph_value(pipeline, form->init);
+            const kq_symbol *init = kq_graph_value(pipeline, form->init);
             const char *base =
                 init->origin == KQ_FROM_WEIGHTS ? weights.data : pipeline->constants.data;
             g_assert(base);

@@ -22,7 +22,7 @@ kq_pipeline *kq_pipeline_parse(kq_bytes definition, kq_error *err)
         return NULL;
     }
     kq_pipeline *pipeline = g_new0(kq_pipeline, 1);
-    pipeline->values = g_array_new(false, false, sizeof(kq_value));
+    pipeline->values = g_array_new(false, false, sizeof(kq_symbol));
     pipeline->names = g_hash_table_new(g_str_hash, g_str_equal);
     pipeline->signature.version = kq_content_id_of(definition);
     pipeline->root = kq_json_parse(definition, err);
@@ -60,7 +60,7 @@ const kq_dims *kq_pipeline_largest(const kq_pipeline *pipeline)
     return &pipeline->largest.dims;
 }
 
-static bool refuse_shape(const kq_value *input, const kq_shape *shape, const kq_shape *expected,
+static bool refuse_shape(const kq_symbol *input, const kq_shape *shape, const kq_shape *expected,
                          kq_error *err)
 {
     char declared[256] = "";
@@ -74,7 +74,7 @@ static bool refuse_shape(const kq_value *input, const kq_shape *shape, const kq_
 static bool find_dims(const kq_pipeline *pipeline, const kq_input_form *form, const kq_shape *shape,
                       bool *found, kq_dims *dims, kq_error *err)
 {
-    const kq_value *input = kq_graph_value(pipeline, form->value);
+    const kq_symbol *input = kq_graph_value(pipeline, form->value);
     if (form->is_fixed ? !kq_shape_equal(shape, &input->shape) : shape->rank != input->shape.rank)
         return refuse_shape(input, shape, NULL, err);
     for (int axis = 0; axis < shape->rank; axis++) {
@@ -101,7 +101,7 @@ static bool check_varying_shapes(const kq_pipeline *pipeline, const kq_shape *co
     for (size_t i = 0; i < pipeline->signature.input_count; i++) {
         if (pipeline->input_forms[i].is_fixed || !shapes[i])
             continue;
-        const kq_value *input = kq_graph_value(pipeline, pipeline->input_forms[i].value);
+        const kq_symbol *input = kq_graph_value(pipeline, pipeline->input_forms[i].value);
         kq_shape expected;
         if (!kq_expression_shape(json_object_get(input->spec, "shape"), &scope, &expected, err))
             return kq_fail_in(err, "input \"%s\"", input->name);

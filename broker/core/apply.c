@@ -207,7 +207,7 @@ static bool apply_stream(kq_core *core, const kq_event *event, kq_error *err)
     return true;
 }
 
-bool kq_apply(kq_core *core, const kq_event *event, kq_error *err)
+bool kq_apply_event(kq_core *core, const kq_event *event, kq_error *err)
 {
     core->totals.time_us = MAX(core->totals.time_us, event->time_us);
     core->totals.wall_us = event->wall_us;
@@ -241,7 +241,7 @@ void kq_emit(kq_core *core, kq_event *event)
     event->time_us = core->now_us;
     event->wall_us = core->wall_us;
     kq_journal_append(core->journal, event);
-    if (!kq_apply(core, event, &err))
+    if (!kq_apply_event(core, event, &err))
         g_error("%s event: %s", kq_event_name(event->type), err.message);
 }
 

@@ -5,7 +5,7 @@
 #include "broker/core/model.h"
 
 /* Fails only if the event contradicts those before it. */
-bool kq_apply(kq_core *core, const kq_event *event, kq_error *err);
+bool kq_apply_event(kq_core *core, const kq_event *event, kq_error *err);
 
 /* Stamps the event with the time, journals it and applies it. */
 void kq_emit(kq_core *core, kq_event *event);

@@ -262,7 +262,7 @@ struct kq_core {
     uint64_t last_serial; /* numbers leases and tenures */
 
     GHashTable *peers;
-    GQueue ready; /* of kq_outgoing */
+    GQueue ready; /* of kq_letter */
     GQueue held;
     size_t waiting_ids;
     size_t part_bytes;

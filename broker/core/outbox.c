@@ -17,8 +17,8 @@ void kq_outbox_init(kq_core *core)
 
 void kq_outbox_clear(kq_core *core)
 {
-    g_queue_clear_full(&core->ready, (GDestroyNotify)kq_outgoing_free);
-    g_queue_clear_full(&core->held, (GDestroyNotify)kq_outgoing_free);
+    g_queue_clear_full(&core->ready, (GDestroyNotify)kq_letter_free);
+    g_queue_clear_full(&core->held, (GDestroyNotify)kq_letter_free);
     g_hash_table_unref(core->peers);
 }
 
@@ -71,16 +71,16 @@ bool kq_peer_has_room(const kq_peer *peer)
     return atomic_load(&peer->unsent_bytes) < PEER_ROOM_BYTES;
 }
 
-static size_t footprint(const kq_outgoing *message)
+static size_t footprint(const kq_letter *message)
 {
     return sizeof *message + message->head.alloc + message->data.alloc;
 }
 
 void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, kq_buffer *data, kq_timing timing)
 {
-    kq_outgoing *message = g_new(kq_outgoing, 1);
+    kq_letter *message = g_new(kq_letter, 1);
     *message =
-        (kq_outgoing){kq_peer_hold(peer), peer->address, *head, data ? *data : (kq_buffer){0}, 0};
+        (kq_letter){kq_peer_hold(peer), peer->address, *head, data ? *data : (kq_buffer){0}, 0};
     *head = (kq_buffer){0};
     if (data)
         *data = (kq_buffer){0};
@@ -106,11 +106,11 @@ void kq_send_work(kq_core *core, const kq_worker *worker, kq_work *message, kq_b
     kq_send(core, peer, &head, data, timing);
 }
 
-kq_outgoing *kq_core_pop(kq_core *core)
+kq_letter *kq_core_pop(kq_core *core)
 {
     if (core->ready.head)
         return g_queue_pop_head(&core->ready);
-    kq_outgoing *message = g_queue_peek_head(&core->held);
+    kq_letter *message = g_queue_peek_head(&core->held);
     if (!message || message->needs_end > kq_journal_durable_end(core->journal))
         return NULL;
     message->peer->held_count--;
@@ -119,10 +119,10 @@ kq_outgoing *kq_core_pop(kq_core *core)
 
 bool kq_core_awaits(const kq_core *core, uint64_t sealed_end)
 {
-    return core->held.tail && ((const kq_outgoing *)core->held.tail->data)->needs_end > sealed_end;
+    return core->held.tail && ((const kq_letter *)core->held.tail->data)->needs_end > sealed_end;
 }
 
-void kq_outgoing_free(kq_outgoing *message)
+void kq_letter_free(kq_letter *message)
 {
     atomic_fetch_sub(&message->peer->unsent_bytes, footprint(message));
     kq_peer_release(message->peer);

@@ -69,7 +69,7 @@ static bool fold(const kq_event *event, void *data, kq_error *err)
     uint64_t block = kq_address_block(event->address);
     if (kq_address_offset(event->address) == 0 && !checkpoint_before(core, block, err))
         return false;
-    if (!kq_apply(core, event, err))
+    if (!kq_apply_event(core, event, err))
         return kq_fail_in(err, "journal event at %" PRIu64 ":%zu (%s)", block,
                           kq_address_offset(event->address), kq_event_name(event->type));
     kq_streams_review(core);

@@ -32,7 +32,7 @@ static int last_value(const kq_pipeline *pipeline)
     return (int)pipeline->values->len - 1;
 }
 
-static bool define(kq_pipeline *pipeline, kq_value value, kq_error *err)
+static bool define(kq_pipeline *pipeline, kq_symbol value, kq_error *err)
 {
     if (!*value.name || strlen(value.name) > MAX_VALUE_NAME_BYTES)
         return kq_fail(err, KQ_ERR_INVALID, "expected a name of 1 to %d bytes, got %zu",
@@ -53,7 +53,7 @@ static bool look_up(const kq_pipeline *pipeline, const json_t *name, int *index,
 }
 
 /* Only inputs may have shapes that vary. */
-static bool read_type(const kq_pipeline *pipeline, kq_value *value, const char *const *fields,
+static bool read_type(const kq_pipeline *pipeline, kq_symbol *value, const char *const *fields,
                       kq_error *err)
 {
     static const kq_scope no_dims;
@@ -87,7 +87,7 @@ static bool check_literal_bytes(size_t size, kq_error *err)
                    MAX_LITERAL_BYTES, size);
 }
 
-static bool read_default(kq_pipeline *pipeline, size_t index, const kq_value *value, kq_error *err)
+static bool read_default(kq_pipeline *pipeline, size_t index, const kq_symbol *value, kq_error *err)
 {
     const json_t *values = json_object_get(value->spec, "default");
     if (!values)
@@ -107,7 +107,7 @@ static bool read_default(kq_pipeline *pipeline, size_t index, const kq_value *va
 
 static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
 {
-    kq_value value = {.name = name, .origin = KQ_FROM_INPUT, .spec = spec};
+    kq_symbol value = {.name = name, .origin = KQ_FROM_INPUT, .spec = spec};
     if (!check_public_name(name, err) ||
         !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "default"), err) ||
         !define(pipeline, value, err))
@@ -126,7 +126,7 @@ static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *sp
 
 static bool read_weight(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
 {
-    kq_value value = {.name = name, .origin = KQ_FROM_WEIGHTS, .spec = spec};
+    kq_symbol value = {.name = name, .origin = KQ_FROM_WEIGHTS, .spec = spec};
     if (!read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "offset"), err))
         return false;
     int64_t room = pipeline->signature.weights_bytes - kq_tensor_bytes(value.dtype, &value.shape);
@@ -140,7 +140,7 @@ static bool read_weight(kq_pipeline *pipeline, const char *name, const json_t *s
     return define(pipeline, value, err);
 }
 
-static bool holds_expressions(const kq_value *value, const json_t *values)
+static bool holds_expressions(const kq_symbol *value, const json_t *values)
 {
     if (value->dtype != KQ_INT64 || kq_shape_count(&value->shape) > KQ_MAX_KNOWN)
         return false;
@@ -157,7 +157,7 @@ static bool holds_expressions(const kq_value *value, const json_t *values)
 static bool read_constant(kq_pipeline *pipeline, const char *name, const json_t *spec,
                           kq_error *err)
 {
-    kq_value value = {.name = name, .origin = KQ_FROM_CONSTANTS, .spec = spec};
+    kq_symbol value = {.name = name, .origin = KQ_FROM_CONSTANTS, .spec = spec};
     if (!read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "values"), err))
         return false;
     const json_t *values = json_object_get(spec, "values");
@@ -175,7 +175,8 @@ static bool read_constant(kq_pipeline *pipeline, const char *name, const json_t 
     return define(pipeline, value, err);
 }
 
-static bool read_init(const kq_pipeline *pipeline, const kq_value *state, int *index, kq_error *err)
+static bool read_init(const kq_pipeline *pipeline, const kq_symbol *state, int *index,
+                      kq_error *err)
 {
     const json_t *name = json_object_get(state->spec, "init");
     *index = KQ_OMITTED;
@@ -183,7 +184,7 @@ static bool read_init(const kq_pipeline *pipeline, const kq_value *state, int *i
         return true;
     if (!look_up(pipeline, name, index, err))
         return false;
-    const kq_value *init = kq_graph_value(pipeline, *index);
+    const kq_symbol *init = kq_graph_value(pipeline, *index);
     if (init->origin != KQ_FROM_WEIGHTS && init->origin != KQ_FROM_CONSTANTS)
         return kq_json_expected(name, "a weight or a fixed constant", err);
     if (init->dtype == state->dtype && kq_shape_equal(&init->shape, &state->shape))
@@ -195,7 +196,7 @@ static bool read_init(const kq_pipeline *pipeline, const kq_value *state, int *i
 
 static bool read_state(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
 {
-    kq_value value = {.name = name, .origin = KQ_FROM_STATE, .spec = spec};
+    kq_symbol value = {.name = name, .origin = KQ_FROM_STATE, .spec = spec};
     if (!check_public_name(name, err) ||
         !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "next", "init"), err) ||
         !define(pipeline, value, err))
@@ -302,7 +303,7 @@ static bool read_step_outputs(kq_pipeline *pipeline, kq_step *step, const json_t
             continue;
         if (!json_is_string(name))
             return kq_json_expected(name, "a name", err);
-        kq_value value = {.name = json_string_value(name), .origin = KQ_FROM_STEP};
+        kq_symbol value = {.name = json_string_value(name), .origin = KQ_FROM_STEP};
         if (!define(pipeline, value, err))
             return false;
         step->outputs[i] = last_value(pipeline);
@@ -367,7 +368,7 @@ static bool read_outputs(kq_pipeline *pipeline, kq_error *err)
 static bool read_next_states(kq_pipeline *pipeline, kq_error *err)
 {
     for (size_t i = 0; i < pipeline->state_count; i++) {
-        const kq_value *state = kq_graph_value(pipeline, pipeline->states[i].value);
+        const kq_symbol *state = kq_graph_value(pipeline, pipeline->states[i].value);
         if (!look_up(pipeline, json_object_get(state->spec, "next"), &pipeline->states[i].next,
                      err))
             return kq_fail_in(err, "state: \"%s\": next", state->name);

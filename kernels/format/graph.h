@@ -28,7 +28,7 @@ typedef struct {
     kq_dtype dtype;
     kq_shape shape; /* for the largest dimensions */
     size_t offset;  /* in the weights or the constants */
-} kq_value;
+} kq_symbol;
 
 typedef struct {
     const struct kq_op *op;
@@ -56,7 +56,7 @@ struct kq_pipeline {
     kq_signature signature;
     json_t *root;
     kq_scope largest;
-    GArray *values;    /* of kq_value */
+    GArray *values;    /* of kq_symbol */
     GHashTable *names; /* a value's name to its index plus 1 */
     kq_buffer constants;
     kq_input inputs[KQ_MAX_PORTS];
@@ -77,9 +77,9 @@ bool kq_graph_read(kq_pipeline *pipeline, kq_error *err);
 void kq_graph_name_step(const kq_pipeline *pipeline, size_t index, kq_error *err);
 #define kq_fail_in_step(pipeline, index, err) (kq_graph_name_step(pipeline, index, err), false)
 
-static inline const kq_value *kq_graph_value(const kq_pipeline *pipeline, int index)
+static inline const kq_symbol *kq_graph_value(const kq_pipeline *pipeline, int index)
 {
-    return &g_array_index(pipeline->values, kq_value, index);
+    return &g_array_index(pipeline->values, kq_symbol, index);
 }
 
 static inline size_t kq_tensor_bytes(kq_dtype dtype, const kq_shape *shape)

@@ -19,13 +19,13 @@ static void add_port(kq_ports *ports, const char *name, kq_view x)
     ports->size += size;
 }
 
-static kq_view place(lowering *self, const kq_value *value, kq_space space, kq_shape shape)
+static kq_view place(lowering *self, const kq_symbol *value, kq_space space, kq_shape shape)
 {
     kq_block block = {space, kq_tensor_bytes(value->dtype, &shape), value->offset};
     return kq_view_of_block(kq_new_block(&self->build, block), value->dtype, shape);
 }
 
-static bool declare_input(lowering *self, const kq_value *value, kq_planned *planned)
+static bool declare_input(lowering *self, const kq_symbol *value, kq_planned *planned)
 {
     kq_builder *build = &self->build;
     kq_ports *ports = &build->plan->layout->inputs;
@@ -39,7 +39,7 @@ static bool declare_input(lowering *self, const kq_value *value, kq_planned *pla
     return true;
 }
 
-static bool declare_expressions(lowering *self, const kq_value *value, kq_planned *planned)
+static bool declare_expressions(lowering *self, const kq_symbol *value, kq_planned *planned)
 {
     kq_builder *build = &self->build;
     const json_t *values = json_object_get(value->spec, "values");
@@ -57,7 +57,7 @@ static bool declare_expressions(lowering *self, const kq_value *value, kq_planne
     return true;
 }
 
-static bool declare(lowering *self, const kq_value *value, kq_planned *planned)
+static bool declare(lowering *self, const kq_symbol *value, kq_planned *planned)
 {
     kq_plan *plan = self->build.plan;
     switch (value->origin) {
