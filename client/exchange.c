@@ -7,14 +7,10 @@
 #include "common/clock.h"
 #include "common/digest.h"
 #include "common/limits.h"
-#include "common/status.h"
 
 /* The more requests the broker already has, the less it costs to let the next one fill. */
 #define GATHER_US_PER_REQUEST 100
 #define MAX_GATHER_US KQ_MS
-
-#define FIRST_BACKOFF_US (2 * KQ_MS)
-#define MAX_BACKOFF_US (250 * KQ_MS)
 
 void kq_exchange_init(kq_exchange *exchange, kq_uplink *uplink, int64_t connect_us,
                       int64_t patience_us)
@@ -41,26 +37,24 @@ void kq_exchange_clear(kq_exchange *exchange)
 
 /* --- Answers -------------------------------------------------------------------------------- */
 
-/* Ends the request's duty to a ticket. */
-static void release(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket)
+void kq_exchange_release(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket)
 {
     if (kq_outgoing_adds_jobs(request))
         exchange->intake_bytes -= ticket->size;
     ticket->receive = NULL;
 }
 
-static void settle(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket,
-                   const kq_value *answer, const kernq_error *err)
+void kq_exchange_settle(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket,
+                        const kq_value *answer, const kernq_error *err)
 {
     if (!ticket->receive)
         return;
     kq_delivery delivery = {*ticket, answer, err};
     g_array_append_val(exchange->deliveries, delivery);
-    release(exchange, request, ticket);
+    kq_exchange_release(exchange, request, ticket);
 }
 
-/* A copy that lasts until it has been delivered. */
-static kernq_error *keep_error(kq_exchange *exchange, const kernq_error *err)
+kernq_error *kq_exchange_keep_error(kq_exchange *exchange, const kernq_error *err)
 {
     kernq_error *copy = g_memdup2(err, sizeof *err);
     g_ptr_array_add(exchange->errors, copy);
@@ -80,15 +74,15 @@ static bool is_in_doubt(const kq_outgoing *request)
 
 /* --- The lists ------------------------------------------------------------------------------ */
 
-static void recall(kq_exchange *exchange, kq_outgoing *request)
+void kq_exchange_recall(kq_exchange *exchange, kq_outgoing *request)
 {
     g_hash_table_remove(exchange->in_flight, &request->ref);
     request->ref = 0;
 }
 
-static void retire(kq_exchange *exchange, kq_outgoing *request)
+void kq_exchange_retire(kq_exchange *exchange, kq_outgoing *request)
 {
-    recall(exchange, request);
+    kq_exchange_recall(exchange, request);
     if (kq_outgoing_adds_jobs(request)) {
         g_queue_unlink(&exchange->intake, &request->link);
         exchange->send_alarm_us = 0; /* others may have waited for it */
@@ -98,19 +92,19 @@ static void retire(kq_exchange *exchange, kq_outgoing *request)
     kq_outgoing_free(request);
 }
 
-static void retire_if_unwanted(kq_exchange *exchange, kq_outgoing *request)
+void kq_exchange_retire_if_unwanted(kq_exchange *exchange, kq_outgoing *request)
 {
     if (!kq_outgoing_is_wanted(request))
-        retire(exchange, request);
+        kq_exchange_retire(exchange, request);
 }
 
-static void fail_request(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err)
+void kq_exchange_fail_request(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err)
 {
-    kernq_error *kept = keep_error(exchange, err);
+    kernq_error *kept = kq_exchange_keep_error(exchange, err);
     kept->in_doubt |= is_in_doubt(request);
     for (size_t i = 0; i < request->tickets->len; i++)
-        settle(exchange, request, kq_outgoing_ticket(request, i), NULL, kept);
-    retire(exchange, request);
+        kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, i), NULL, kept);
+    kq_exchange_retire(exchange, request);
 }
 
 void kq_exchange_abort(kq_exchange *exchange)
@@ -118,9 +112,9 @@ void kq_exchange_abort(kq_exchange *exchange)
     kernq_error err;
     kq_client_fail(&err, KERNQ_CLOSED, "the client was closed before the answer came");
     while (exchange->intake.head)
-        fail_request(exchange, exchange->intake.head->data, &err);
+        kq_exchange_fail_request(exchange, exchange->intake.head->data, &err);
     while (exchange->queries.head)
-        fail_request(exchange, exchange->queries.head->data, &err);
+        kq_exchange_fail_request(exchange, exchange->queries.head->data, &err);
 }
 
 /* --- Time limits ---------------------------------------------------------------------------- */
@@ -162,7 +156,7 @@ static const kernq_error *explain_expiry(kq_exchange *exchange, const kq_outgoin
         kq_client_fail(&err, KERNQ_TIMEOUT, "the broker at %s did not answer in time",
                        kq_uplink_endpoint(exchange->uplink));
     err.in_doubt = is_in_doubt(request);
-    return keep_error(exchange, &err);
+    return kq_exchange_keep_error(exchange, &err);
 }
 
 static void expire_tickets(kq_exchange *exchange, kq_outgoing *request, int64_t now_us)
@@ -179,7 +173,7 @@ static void expire_tickets(kq_exchange *exchange, kq_outgoing *request, int64_t 
         }
         if (!err)
             err = explain_expiry(exchange, request);
-        settle(exchange, request, ticket, NULL, err);
+        kq_exchange_settle(exchange, request, ticket, NULL, err);
         request->is_stale = true;
     }
 }
@@ -191,7 +185,7 @@ static void expire_queue(kq_exchange *exchange, GQueue *queue, int64_t now_us)
         kq_outgoing *request = link->data;
         previous = link->prev;
         expire_tickets(exchange, request, now_us);
-        retire_if_unwanted(exchange, request);
+        kq_exchange_retire_if_unwanted(exchange, request);
     }
 }
 
@@ -309,7 +303,7 @@ void kq_exchange_add_jobs(kq_exchange *exchange, kq_ask ask, const kernq_batch *
         send_intake(exchange);
 }
 
-static void start_query(kq_exchange *exchange, kq_outgoing *request)
+void kq_exchange_start_query(kq_exchange *exchange, kq_outgoing *request)
 {
     g_queue_push_tail_link(&exchange->queries, &request->link);
     for (size_t i = 0; i < request->tickets->len; i++)
@@ -328,7 +322,7 @@ void kq_exchange_add_ids(kq_exchange *exchange, kq_ask ask, const uint64_t *ids,
             ticket.id = ids[ticket.index];
             kq_outgoing_add_id(request, &ticket);
         }
-        start_query(exchange, request);
+        kq_exchange_start_query(exchange, request);
     }
 }
 
@@ -336,7 +330,7 @@ void kq_exchange_add_other(kq_exchange *exchange, const kq_value *map, kq_ticket
 {
     kq_outgoing *request = kq_outgoing_new(exchange->uplink, KQ_ASK_OTHER, NULL, NULL);
     kq_outgoing_add_fields(request, &ticket, map);
-    start_query(exchange, request);
+    kq_exchange_start_query(exchange, request);
 }
 
 /* --- The connection ------------------------------------------------------------------------- */
@@ -362,172 +356,4 @@ void kq_exchange_on_lost(kq_exchange *exchange)
     g_hash_table_remove_all(exchange->in_flight);
     exchange->offline_since_us = kq_clock_us();
     exchange->expiry_alarm_us = 0;
-}
-
-/* --- Refusals ------------------------------------------------------------------------------- */
-
-/* The requests that follow a refused one are being refused too. They go again after it. */
-static void recall_followers(kq_exchange *exchange, const kq_outgoing *request)
-{
-    for (GList *link = request->link.next; request->has_streams && link; link = link->next) {
-        kq_outgoing *follower = link->data;
-        if (follower->has_streams)
-            recall(exchange, follower);
-    }
-}
-
-static void fail_call(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err)
-{
-    size_t index = kq_outgoing_ticket(request, err->job)->index;
-    size_t i = err->job - index;
-    kernq_error *kept = keep_error(exchange, err);
-    kept->job = (ptrdiff_t)index;
-    do
-        settle(exchange, request, kq_outgoing_ticket(request, i++), NULL, kept);
-    while (i < request->tickets->len && kq_outgoing_ticket(request, i)->index != 0);
-}
-
-/* Halving finds a size that fits, and keeps many bad jobs from costing a full resend each. */
-static bool halve(kq_exchange *exchange, kq_outgoing *request)
-{
-    kq_outgoing *later = kq_outgoing_split(request);
-    if (!later)
-        return false;
-    g_queue_insert_after_link(&exchange->intake, &request->link, &later->link);
-    retire_if_unwanted(exchange, later);
-    return true;
-}
-
-static void back_off(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err)
-{
-    g_free(request->refusal);
-    request->refusal = g_memdup2(err, sizeof *err);
-    request->refusal->job = -1;
-    int64_t longer_us = CLAMP(2 * request->backoff_us, FIRST_BACKOFF_US, MAX_BACKOFF_US);
-    request->backoff_us = halve(exchange, request) ? FIRST_BACKOFF_US : longer_us;
-    request->retry_us = kq_clock_us() + request->backoff_us;
-    exchange->expiry_alarm_us = 0; /* the time to wait for room may be up */
-}
-
-static void on_jobs_refused(kq_exchange *exchange, kq_outgoing *request, kernq_error *err,
-                            bool is_retryable)
-{
-    recall_followers(exchange, request);
-    exchange->send_alarm_us = 0;
-    if (err->job >= (ptrdiff_t)request->tickets->len)
-        err->job = -1;
-    if (is_retryable || err->job >= 0 || err->code == KERNQ_TOO_LARGE)
-        request->was_lost = false; /* a duplicate would not have been looked at */
-
-    if (is_retryable) {
-        back_off(exchange, request, err);
-    } else if (err->job >= 0) {
-        fail_call(exchange, request, err);
-        halve(exchange, request);
-    } else if (err->code != KERNQ_TOO_LARGE || !halve(exchange, request)) {
-        fail_request(exchange, request, err);
-        return;
-    }
-    retire_if_unwanted(exchange, request);
-}
-
-/* --- Replies -------------------------------------------------------------------------------- */
-
-typedef struct {
-    uint64_t ref;
-    bool ok;
-    const kq_value *error;
-    const kq_value *ids;
-    const kq_value *results;
-    const kq_value *rest;
-} wire_reply;
-
-static const kq_field reply_fields[] = {
-    KQ_FIELD(wire_reply, ref, KQ_UINT, .required = true),
-    KQ_FIELD(wire_reply, ok, KQ_FLAG, .required = true),
-    KQ_FIELD(wire_reply, error, KQ_ANY),
-    KQ_FIELD(wire_reply, ids, KQ_ANY),
-    KQ_FIELD(wire_reply, results, KQ_ANY),
-    KQ_FIELD(wire_reply, rest, KQ_ANY),
-};
-
-static kq_list list_of(const kq_value *value)
-{
-    bool is_list = value && value->type == MSGPACK_OBJECT_ARRAY;
-    return is_list ? (kq_list){value->via.array.ptr, value->via.array.size} : (kq_list){0};
-}
-
-/* The id of a job that is not final, or NULL. */
-static const kq_value *id_if_pending(const kq_value *result)
-{
-    const kq_value *status = kq_value_find(result, "status");
-    bool is_pending = status && status->type == MSGPACK_OBJECT_STR &&
-                      kq_status_is_pending(kq_status_from_name(kq_value_bytes(status)));
-    return is_pending ? kq_value_find(result, "id") : NULL;
-}
-
-/* Answers the tickets that it can, and asks again for the jobs that are pending or were left for
- * the next page. */
-static void on_answers(kq_exchange *exchange, kq_outgoing *request, kq_list answers, kq_list rest)
-{
-    int64_t now_us = kq_clock_us();
-    kq_outgoing *sequel = NULL;
-    for (size_t i = 0; i < request->tickets->len; i++) {
-        kq_ticket *ticket = kq_outgoing_ticket(request, i);
-        bool is_answered = i < answers.count;
-        const kq_value *id =
-            is_answered ? id_if_pending(&answers.items[i]) : &rest.items[i - answers.count];
-        if (is_answered && (!id || now_us >= ticket->wait_until_us)) {
-            settle(exchange, request, ticket, &answers.items[i], NULL);
-        } else if (ticket->receive) {
-            if (!sequel)
-                sequel = kq_outgoing_new(exchange->uplink, KQ_ASK_RESULTS, NULL, NULL);
-            ticket->id = id->via.u64;
-            kq_outgoing_add_id(sequel, ticket);
-            release(exchange, request, ticket);
-        }
-    }
-    if (sequel) {
-        sequel->created_us = request->created_us;
-        start_query(exchange, sequel);
-    }
-    retire(exchange, request);
-}
-
-static void on_refusal(kq_exchange *exchange, kq_outgoing *request, const kq_value *refusal)
-{
-    kernq_error err;
-    bool is_retryable = kq_client_read_refusal(refusal, &err);
-    recall(exchange, request);
-    if (kq_outgoing_adds_jobs(request))
-        on_jobs_refused(exchange, request, &err, is_retryable);
-    else
-        fail_request(exchange, request, &err);
-}
-
-void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply)
-{
-    kq_error unused;
-    wire_reply wire = {0};
-    if (!kq_record_pick_map(KQ_SCHEMA(reply_fields), reply, &wire, &unused))
-        return;
-    kq_outgoing *request = g_hash_table_lookup(exchange->in_flight, &wire.ref);
-    if (!request)
-        return; /* it was recalled, or its callers have given up */
-
-    kq_list answers = list_of(request->ask == KQ_ASK_SUBMIT ? wire.ids : wire.results);
-    kq_list rest = list_of(wire.rest);
-    if (!wire.ok) {
-        on_refusal(exchange, request, wire.error ? wire.error : reply);
-    } else if (request->ask == KQ_ASK_OTHER) {
-        settle(exchange, request, kq_outgoing_ticket(request, 0), reply, NULL);
-        retire(exchange, request);
-    } else if (answers.count > 0 && answers.count + rest.count == request->tickets->len) {
-        on_answers(exchange, request, answers, rest);
-    } else {
-        kernq_error err;
-        kq_client_fail(&err, KERNQ_IO, "the broker answered for %zu jobs, and was asked about %u",
-                       answers.count + rest.count, request->tickets->len);
-        fail_request(exchange, request, &err);
-    }
 }

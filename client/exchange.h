@@ -60,3 +60,23 @@ static inline int64_t kq_exchange_alarm_us(const kq_exchange *exchange)
 void kq_exchange_abort(kq_exchange *exchange);
 
 void kq_exchange_forget_deliveries(kq_exchange *exchange);
+
+/* --- For replies.c -------------------------------------------------------------------------- */
+
+/* Both end the request's duty to a ticket: the first with a delivery, unless it has had one. */
+void kq_exchange_settle(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket,
+                        const kq_value *answer, const kernq_error *err);
+void kq_exchange_release(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket);
+
+/* A copy that lasts until it has been delivered. */
+kernq_error *kq_exchange_keep_error(kq_exchange *exchange, const kernq_error *err);
+
+void kq_exchange_start_query(kq_exchange *exchange, kq_outgoing *request);
+
+/* Treats it as not sent, so that its reply is ignored. */
+void kq_exchange_recall(kq_exchange *exchange, kq_outgoing *request);
+
+/* These three free the request. */
+void kq_exchange_retire(kq_exchange *exchange, kq_outgoing *request);
+void kq_exchange_retire_if_unwanted(kq_exchange *exchange, kq_outgoing *request);
+void kq_exchange_fail_request(kq_exchange *exchange, kq_outgoing *request, const kernq_error *err);

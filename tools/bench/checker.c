@@ -54,7 +54,8 @@ typedef struct {
     kq_layout *layout;
     kq_device *device;
     kq_launch launch;
-    kq_state *state;
+    kq_task task;
+    kq_buffer inputs;
 } reference;
 
 static bool lay_out(reference *self, const kq_traffic *traffic, kq_error *err)
@@ -78,6 +79,9 @@ static bool open_reference(reference *self, const kq_traffic *traffic, const kq_
     self->pipeline = kq_pipeline_parse(kq_buffer_bytes(&package->definition), err);
     if (!self->pipeline || !lay_out(self, traffic, err))
         return false;
+    self->task.outputs = g_malloc0(self->layout->outputs.size);
+    self->launch.tasks = &self->task;
+    self->launch.count = 1;
     self->device = kq_device_open(&(kq_device_options){.name = "cpu"}, err);
     if (!self->device)
         return false;
@@ -86,26 +90,29 @@ static bool open_reference(reference *self, const kq_traffic *traffic, const kq_
     if (!self->launch.model)
         return false;
     return self->layout->state.size == 0 ||
-           (self->state = kq_state_new(self->launch.model, (kq_bytes){0}, err));
+           (self->task.state = kq_state_new(self->launch.model, (kq_bytes){0}, err));
 }
 
 static void close_reference(reference *self)
 {
-    kq_state_free(self->state);
+    g_free(self->task.outputs);
+    kq_buffer_free(&self->inputs);
+    kq_state_free(self->task.state);
     kq_model_free(self->launch.model);
     kq_device_close(self->device);
     kq_layout_free(self->layout);
     kq_pipeline_free(self->pipeline);
 }
 
-static void pack_inputs(const reference *self, const kernq_input *given, kq_buffer *packed)
+static void pack_inputs(reference *self, const kernq_input *given)
 {
+    self->inputs.size = 0;
     const kq_signature *signature = kq_pipeline_signature(self->pipeline);
     for (size_t i = 0; i < signature->input_count; i++) {
         kq_bytes bytes = signature->inputs[i].fallback;
         if (g_str_equal(signature->inputs[i].name, given->name))
             bytes = (kq_bytes){given->tensor.data, given->tensor.size_bytes};
-        kq_buffer_append(packed, bytes.data, bytes.size);
+        kq_buffer_append(&self->inputs, bytes.data, bytes.size);
     }
 }
 
@@ -113,21 +120,19 @@ static bool recompute_sample(reference *self, const kq_checker *checker, size_t 
                              double *error, kq_error *err)
 {
     const kq_buffer *received = &checker->samples[sample].outputs;
+    const kq_layout *layout = self->layout;
     kq_traffic_job job;
-    kq_buffer inputs = {0};
     kq_traffic_make_job(checker->traffic, sample * checker->stride, &job);
-    pack_inputs(self, &job.input, &inputs);
-    g_autofree void *outputs = g_malloc0(self->layout->outputs.size);
-    kq_task task = {inputs.data, outputs, checker->samples[sample].seed, self->state};
-    kq_launch launch = {self->launch.model, self->launch.dims, &task, 1};
-    bool ok =
-        received->size == self->layout->outputs.size && inputs.size == self->layout->inputs.size
-            ? kq_device_start(self->device, &launch, err) && kq_device_finish(self->device, err)
-            : kq_fail(err, KQ_ERR_DEVICE, "a job's sizes are not those of its pipeline");
-    if (ok)
-        *error = kq_output_gap_of(&self->layout->outputs, outputs, received->data).largest_error;
-    kq_buffer_free(&inputs);
-    return ok;
+    pack_inputs(self, &job.input);
+    if (received->size != layout->outputs.size || self->inputs.size != layout->inputs.size)
+        return kq_fail(err, KQ_ERR_DEVICE, "a job's sizes are not those of its pipeline");
+
+    self->task.inputs = self->inputs.data;
+    self->task.seed = checker->samples[sample].seed;
+    if (!kq_device_start(self->device, &self->launch, err) || !kq_device_finish(self->device, err))
+        return false;
+    *error = kq_output_gap_of(&layout->outputs, self->task.outputs, received->data).largest_error;
+    return true;
 }
 
 bool kq_checker_recompute(const kq_checker *checker, const kq_package *package,

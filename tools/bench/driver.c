@@ -104,6 +104,8 @@ bool kq_bench_drive(const kq_bench_driver *driver, uint64_t first, uint64_t end,
 
     int64_t start_us = kq_clock_us();
     for (uint64_t sent = 0, allowed = 0; sent < count && !self.has_failed; sent++) {
+        if (*driver->is_interrupted)
+            break;
         if (sent == allowed)
             allowed = await_room(&self, sent);
         send_job(&self, sent);
@@ -115,9 +117,11 @@ bool kq_bench_drive(const kq_bench_driver *driver, uint64_t first, uint64_t end,
     g_mutex_clear(&self.lock);
     if (self.has_failed)
         return false;
+    if (*driver->is_interrupted)
+        return kq_fail(err, KQ_ERR_IO, "interrupted");
     qsort(jobs, count, sizeof *jobs, compare_times);
-    timing->p50_us = (double)jobs[count / 2].time_us;
-    timing->p99_us = (double)jobs[count * 99 / 100].time_us;
-    timing->max_us = (double)jobs[count - 1].time_us;
+    timing->p50_us = jobs[count / 2].time_us;
+    timing->p99_us = jobs[count * 99 / 100].time_us;
+    timing->max_us = jobs[count - 1].time_us;
     return true;
 }

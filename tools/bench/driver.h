@@ -2,13 +2,15 @@
  * call until its result is in hand. */
 #pragma once
 
+#include <signal.h>
+
 #include "tools/bench/checker.h"
 
 typedef struct {
     double seconds;
-    double p50_us;
-    double p99_us;
-    double max_us;
+    int64_t p50_us;
+    int64_t p99_us;
+    int64_t max_us;
 } kq_bench_timing;
 
 typedef struct {
@@ -16,6 +18,7 @@ typedef struct {
     const char *pipeline;
     kq_checker *checker;
     uint64_t window; /* jobs in flight; 1 makes blocking calls */
+    const volatile sig_atomic_t *is_interrupted;
 } kq_bench_driver;
 
 /* Runs the jobs from `first` up to `end`. If a call fails, `call_error` tells why and `err` is not

@@ -22,6 +22,7 @@ static uint64_t job_count;
 static uint64_t window;
 static uint64_t stream_count;
 static bool has_keys;
+static volatile sig_atomic_t is_interrupted;
 
 static const kq_option options[] = {
     {"jobs", KQ_OPTION_COUNT, &job_count, "N", "Jobs to time (enough for a few seconds)", MAX_JOBS},
@@ -122,8 +123,8 @@ static json_t *measure(kq_cli *cli, const kq_bench_driver *driver, const kq_pack
         (json_int_t)job_count, "warm_up_jobs", (json_int_t)warm_up_jobs, "window",
         (json_int_t)window, "streams", stream_count ? json_integer((json_int_t)stream_count) : NULL,
         "keys", has_keys, "seconds", timing.seconds, "jobs_per_second",
-        llround((double)job_count / timing.seconds), "p50_us", llround(timing.p50_us), "p99_us",
-        llround(timing.p99_us), "max_us", llround(timing.max_us), "mean_batch",
+        llround((double)job_count / timing.seconds), "p50_us", (json_int_t)timing.p50_us, "p99_us",
+        (json_int_t)timing.p99_us, "max_us", (json_int_t)timing.max_us, "mean_batch",
         rounded((double)job_count / (after.launches - before.launches)), "device_busy",
         rounded(busy_seconds / timing.seconds), "largest_error", largest_error);
 }
@@ -145,8 +146,8 @@ static bool run_workload(kq_cli *cli, const kq_workload *workload, const kq_pack
     kq_checker checker;
     kq_traffic_generate(&traffic);
     kq_checker_init(&checker, &traffic);
-    json_auto_t *report =
-        measure(cli, &(kq_bench_driver){cli->client, pipeline, &checker, window}, package, err);
+    kq_bench_driver driver = {cli->client, pipeline, &checker, window, &is_interrupted};
+    json_auto_t *report = measure(cli, &driver, package, err);
     kq_checker_clear(&checker);
     kq_traffic_clear(&traffic);
     if (report && cli->json)
@@ -160,6 +161,26 @@ static int remove_entry(const char *path, const struct stat *status G_GNUC_UNUSE
                         int type G_GNUC_UNUSED, struct FTW *position G_GNUC_UNUSED)
 {
     return remove(path);
+}
+
+static void note_interrupt(int number G_GNUC_UNUSED)
+{
+    is_interrupted = true;
+}
+
+/* The first Ctrl-C ends the run in good order, so that its gigabytes are not left behind. */
+static bool use_scratch_folder(kq_cli *cli, kq_error *err)
+{
+    g_autofree char *dir = g_strdup(SCRATCH_FOLDER);
+    if (!g_mkdtemp(dir))
+        return kq_fail_errno(err, "make the folder %s", dir);
+    g_free(cli->dir);
+    g_free(cli->endpoint);
+    cli->endpoint = kq_endpoint_of_dir(dir);
+    cli->dir = g_steal_pointer(&dir);
+    struct sigaction once = {.sa_handler = note_interrupt, .sa_flags = SA_RESETHAND | SA_RESTART};
+    sigaction(SIGINT, &once, NULL);
+    return true;
 }
 
 static void warn_if_in_memory(const char *dir)
@@ -185,15 +206,8 @@ static bool run(kq_cli *cli, kq_error *err)
         return false;
 
     bool is_scratch = !cli->given_dir && !cli->given_endpoint;
-    if (is_scratch) {
-        g_free(cli->dir);
-        g_free(cli->endpoint);
-        cli->dir = g_strdup(SCRATCH_FOLDER);
-        bool is_made = g_mkdtemp(cli->dir) || kq_fail_errno(err, "make a folder in /var/tmp");
-        cli->endpoint = kq_endpoint_of_dir(cli->dir);
-        if (!is_made)
-            return false;
-    }
+    if (is_scratch && !use_scratch_folder(cli, err))
+        return false;
     bool ok = run_workload(cli, workload, &package, err);
     if (!cli->given_endpoint)
         warn_if_in_memory(cli->dir);
