@@ -39,12 +39,12 @@ MISBEHAVE = {
 NOTHING, SLEEP, ABORT, HANG, VARY, FAIL, KILL_PARENT = range(7)
 
 
-def identity(dtype, shape, output="y"):
+def identity(dtype, shape):
     return {
         "name": "identity",
         "inputs": {"x": {"dtype": dtype, "shape": list(shape)}},
-        "steps": [{"op": "Identity", "in": ["x"], "out": [output]}],
-        "outputs": [output],
+        "steps": [{"op": "Identity", "in": ["x"], "out": ["y"]}],
+        "outputs": ["y"],
     }
 
 

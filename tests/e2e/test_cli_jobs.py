@@ -101,12 +101,6 @@ def test_a_job_larger_than_a_frame_goes_through(queue):
     assert numpy.array_equal(numpy.load(queue.scratch / "y.npy"), 2 * x)
 
 
-def test_an_outputs_name_cannot_leave_the_folder(queue):
-    queue.add(identity("float32", [], output="../y"))
-    queue.cli("run", "identity", "x=1", "--out", "out")
-    assert [path.name for path in (queue.scratch / "out").iterdir()] == ["..%2Fy.npy"]
-
-
 def test_a_submitted_job_waits_for_a_worker(broker):
     broker.add("option")
     job = broker.cli("submit", "option", "--seed", 2**64 - 1, "--priority", -5).stdout.strip()

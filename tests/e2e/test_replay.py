@@ -66,8 +66,9 @@ def test_a_job_or_stream_can_be_chosen(queue):
 
 def test_streams_are_followed_through_many_versions_and_restarts(queue):
     for step in range(40):
-        queue.add({**TOTAL, "dims": {"unused": step + 1}, "state_version": step // 15})
-        queue.wire.run("total", [job({"x": step}, stream="s")] * 2)
+        inputs = {"x": {"dtype": "float32", "shape": [], "default": step}}
+        queue.add({**TOTAL, "inputs": inputs, "state_version": step // 15})
+        queue.wire.run("total", [job(stream="s")] * 2)
         if step % 16 == 7:
             queue.restart_broker(signal.SIGKILL)
     assert counts(queue.json("replay")) == [80, 80, 0, 0]

@@ -4,6 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#define ROUNDED JSON_REAL_PRECISION(7)
+
 /* --- JSON ----------------------------------------------------------------------------------- */
 
 json_t *kq_json_of_number(kq_number number, bool is_integer)
@@ -66,10 +68,20 @@ json_t *kq_json_of_value(const kq_value *value)
     }
 }
 
+static void print_json(const json_t *json, size_t flags)
+{
+    json_dumpf(json, stdout, JSON_ENSURE_ASCII | flags);
+    putchar('\n');
+}
+
 void kq_print_json(const json_t *json)
 {
-    json_dumpf(json, stdout, JSON_ENSURE_ASCII);
-    putchar('\n');
+    print_json(json, 0);
+}
+
+void kq_print_rounded_json(const json_t *json)
+{
+    print_json(json, ROUNDED);
 }
 
 /* --- Lines ---------------------------------------------------------------------------------- */
@@ -160,7 +172,7 @@ static char *format_cell(const kq_column *column, const json_t *row)
         return format_span(json_number_value(value));
     if (column->format == KQ_CELL_DATE_MS)
         return format_date(json_integer_value(value));
-    return json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(7));
+    return json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | ROUNDED);
 }
 
 static size_t display_width(const char *text)

@@ -13,6 +13,7 @@ json_t *kq_json_of_text(const char *text); /* NULL gives NULL, which json_pack's
 
 /* One line of ASCII on standard output. */
 void kq_print_json(const json_t *json);
+void kq_print_rounded_json(const json_t *json); /* for measurements: reals get 7 digits */
 
 /* One line on standard output, with control characters escaped. */
 void kq_print_line(const char *format, ...) KQ_PRINTF(1);

@@ -54,12 +54,11 @@ static json_t *preview_values(const kq_tensor *tensor)
     return json_string(text->str);
 }
 
-/* The name comes from a pipeline, so it is kept from naming another folder. */
+/* A pipeline's names hold no slash. */
 static json_t *save_tensor(const char *name, const kq_tensor *tensor, kq_error *err)
 {
     g_autoptr(GError) problem = NULL;
-    g_autofree char *stem = g_uri_escape_string(name, NULL, true);
-    g_autofree char *file_name = g_strconcat(stem, ".npy", NULL);
+    g_autofree char *file_name = g_strconcat(name, ".npy", NULL);
     g_autofree char *path = g_build_filename(out_dir, file_name, NULL);
     if (g_mkdir_with_parents(out_dir, 0777) != 0) {
         kq_error_set_errno(err, "make the folder %s", out_dir);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/statfs.h>
 
+#include "common/clock.h"
 #include "common/socket.h"
 #include "tools/bench/driver.h"
 #include "tools/cli/children.h"
@@ -14,6 +15,7 @@
 #include "tools/verbs/verbs.h"
 
 #define SCRATCH_FOLDER "/var/tmp/kernq-bench-XXXXXX" /* /tmp is often in memory */
+#define USUAL_HEARTBEAT_US (500 * KQ_MS)
 #define MAX_JOBS 1000000000
 #define LONE_JOBS 5000       /* by default, with a window of 1 */
 #define CPU_WINDOW_DIVISOR 8 /* a deep window only adds latency there */
@@ -101,32 +103,70 @@ static json_t *rounded(double number)
     return kq_json_of_number(round(number * 100) / 100, false);
 }
 
+/* Workers report their launches with their heartbeats. */
+static void await_heartbeat(void)
+{
+    int64_t period_us = kq_settings_broker().heartbeat_us;
+    g_usleep((period_us ? period_us : USUAL_HEARTBEAT_US) * 5 / 4);
+}
+
+static void put_count(json_t *report, const char *key, uint64_t count)
+{
+    json_object_set_new(report, key, kq_json_of_number(count, true));
+}
+
+static json_t *describe(const kq_traffic *traffic, bool has_gpu, const kq_bench_timing *timing)
+{
+    json_t *report =
+        json_pack("{s:s, s:s, s:b, s:f}", "workload", traffic->workload->name, "device",
+                  has_gpu ? "gpu" : "cpu", "keys", has_keys, "seconds", timing->seconds);
+    put_count(report, "jobs", job_count);
+    put_count(report, "warm_up_jobs", traffic->job_count - job_count);
+    put_count(report, "window", window);
+    if (stream_count)
+        put_count(report, "streams", stream_count);
+    put_count(report, "jobs_per_second", llround((double)job_count / timing->seconds));
+    put_count(report, "p50_us", timing->p50_us);
+    put_count(report, "p99_us", timing->p99_us);
+    put_count(report, "max_us", timing->max_us);
+    return report;
+}
+
 /* Warms up with a few jobs, so that loading and compiling are not timed. */
-static json_t *measure(kq_cli *cli, const kq_bench_driver *driver, const kq_package *package,
+static json_t *measure(kq_cli *cli, const kq_bench_driver *driver, const worker_totals *idle,
                        kq_error *err)
 {
     const kq_traffic *traffic = driver->checker->traffic;
     uint64_t warm_up_jobs = traffic->job_count - job_count;
     kq_bench_timing timing;
-    worker_totals before;
+    worker_totals warm;
     worker_totals after;
-    double largest_error;
-    if (!drive(cli, driver, 0, warm_up_jobs, &timing, err) || !read_workers(cli, &before, err) ||
-        !drive(cli, driver, warm_up_jobs, traffic->job_count, &timing, err) ||
-        !read_workers(cli, &after, err) ||
-        !kq_checker_recompute(driver->checker, package, &largest_error, err))
+    if (!drive(cli, driver, 0, warm_up_jobs, &timing, err) || !read_workers(cli, &warm, err) ||
+        !drive(cli, driver, warm_up_jobs, traffic->job_count, &timing, err))
         return NULL;
-    double busy_seconds = (after.device_ms - before.device_ms) / 1000 / after.count;
-    return json_pack(
-        "{s:s, s:s, s:I, s:I, s:I, s:o*, s:b, s:f, s:I, s:I, s:I, s:I, s:o, s:o, s:f}", "workload",
-        traffic->workload->name, "device", after.has_gpu ? "gpu" : "cpu", "jobs",
-        (json_int_t)job_count, "warm_up_jobs", (json_int_t)warm_up_jobs, "window",
-        (json_int_t)window, "streams", stream_count ? json_integer((json_int_t)stream_count) : NULL,
-        "keys", has_keys, "seconds", timing.seconds, "jobs_per_second",
-        llround((double)job_count / timing.seconds), "p50_us", (json_int_t)timing.p50_us, "p99_us",
-        (json_int_t)timing.p99_us, "max_us", (json_int_t)timing.max_us, "mean_batch",
-        rounded((double)job_count / (after.launches - before.launches)), "device_busy",
-        rounded(busy_seconds / timing.seconds), "largest_error", largest_error);
+    await_heartbeat();
+    if (!read_workers(cli, &after, err))
+        return NULL;
+    json_t *report = describe(traffic, after.has_gpu, &timing);
+    double busy_seconds = (after.device_ms - warm.device_ms) / 1000 / after.count;
+    json_object_set_new(report, "mean_batch",
+                        rounded((double)traffic->job_count / (after.launches - idle->launches)));
+    json_object_set_new(report, "device_busy", rounded(busy_seconds / timing.seconds));
+    return report;
+}
+
+static bool check_and_print(const kq_cli *cli, const kq_checker *checker, const kq_package *package,
+                            json_t *report, kq_error *err)
+{
+    double largest_error;
+    if (!kq_checker_recompute(checker, package, &largest_error, err))
+        return false;
+    json_object_set_new(report, "largest_error", json_real(largest_error));
+    if (cli->json)
+        kq_print_rounded_json(report);
+    else
+        kq_print_record(columns, report);
+    return true;
 }
 
 static bool run_workload(kq_cli *cli, const kq_workload *workload, const kq_package *package,
@@ -147,14 +187,11 @@ static bool run_workload(kq_cli *cli, const kq_workload *workload, const kq_pack
     kq_traffic_generate(&traffic);
     kq_checker_init(&checker, &traffic);
     kq_bench_driver driver = {cli->client, pipeline, &checker, window, &is_interrupted};
-    json_auto_t *report = measure(cli, &driver, package, err);
+    json_auto_t *report = measure(cli, &driver, &workers, err);
+    bool ok = report && check_and_print(cli, &checker, package, report, err);
     kq_checker_clear(&checker);
     kq_traffic_clear(&traffic);
-    if (report && cli->json)
-        kq_print_json(report);
-    else if (report)
-        kq_print_record(columns, report);
-    return report != NULL;
+    return ok;
 }
 
 static int remove_entry(const char *path, const struct stat *status G_GNUC_UNUSED,

@@ -36,7 +36,7 @@ static void print_as_json(const kq_replay_report *report, double seconds)
                                       kq_json_of_text(report->recorded_platform), "here",
                                       kq_json_of_text(report->replay_platform), "largest_error",
                                       kq_json_of_number(report->largest_error, false)));
-    kq_print_json(json);
+    kq_print_rounded_json(json);
 }
 
 static void print_as_text(const kq_replay_report *report, double seconds)
