@@ -40,6 +40,7 @@ static const kq_field hello_fields[] = {
     FIELD(hello, max_streams, KQ_UINT),
     FIELD(hello, state_bytes, KQ_UINT),
     FIELD(hello, stats, KQ_BINARY, .max = MAX_TEXT_BYTES),
+    FIELD(hello, blame.session, KQ_UINT),
     FIELD(hello, blame.grant, KQ_UINT),
     FIELD(hello, blame.first_lease, KQ_UINT),
     FIELD(hello, blame.last_lease, KQ_UINT),

@@ -44,6 +44,7 @@ typedef struct {
 /* What was on the device when an executor died. Its successor reports it, having shown that the
  * device still works. */
 typedef struct {
+    uint64_t session;
     uint64_t grant;
     uint64_t first_lease;
     uint64_t last_lease;

@@ -15,7 +15,7 @@ static bool lay_out(kq_assignment *assignment, kq_bytes orders)
     size_t in_total = 0;
     size_t out_total = 0;
     for (size_t i = 0; i < assignment->count; i++) {
-        kq_order *order = &assignment->places[i].order;
+        kq_order *order = &assignment->seats[i].order;
         memcpy(order, (const uint8_t *)orders.data + i * sizeof *order, sizeof *order);
         in_total += bytes_in(assignment, order);
         out_total += bytes_out(assignment, order);
@@ -27,12 +27,11 @@ static bool lay_out(kq_assignment *assignment, kq_bytes orders)
         return false;
     uint8_t *outputs = kq_buffer_extend(&assignment->outputs, out_total);
     inputs = inputs ? inputs : outputs;
-    for (kq_place *place = assignment->places; place < assignment->places + assignment->count;
-         place++) {
-        place->inputs = inputs;
-        place->outputs = outputs;
-        inputs += bytes_in(assignment, &place->order);
-        outputs += bytes_out(assignment, &place->order);
+    for (kq_seat *seat = assignment->seats; seat < assignment->seats + assignment->count; seat++) {
+        seat->inputs = inputs;
+        seat->outputs = outputs;
+        inputs += bytes_in(assignment, &seat->order);
+        outputs += bytes_out(assignment, &seat->order);
     }
     return true;
 }
@@ -49,7 +48,7 @@ kq_assignment *kq_assignment_new(const kq_batch *batch, GBytes *data)
                                   .input_bytes = batch->input_bytes,
                                   .output_bytes = batch->output_bytes,
                                   .count = count,
-                                  .places = g_new(kq_place, count),
+                                  .seats = g_new(kq_seat, count),
                                   .reports = g_new0(kq_report, count),
                                   .data = data ? g_bytes_ref(data) : NULL,
                                   .launch_limit = batch->solo ? 1 : count};
@@ -68,7 +67,7 @@ void kq_assignment_free(kq_assignment *assignment)
     g_clear_pointer(&assignment->data, g_bytes_unref);
     kq_buffer_free(&assignment->outputs);
     kq_buffer_free(&assignment->causes);
-    g_free(assignment->places);
+    g_free(assignment->seats);
     g_free(assignment->reports);
     g_free(assignment);
 }
@@ -79,10 +78,10 @@ void kq_assignment_refuse(kq_assignment *assignment, size_t first, size_t end, k
     uint32_t offset = (uint32_t)assignment->causes.size;
     kq_buffer_append(&assignment->causes, cause, strlen(cause) + 1);
     for (size_t i = first; i < end; i++) {
-        const kq_place *place = &assignment->places[i];
+        const kq_seat *seat = &assignment->seats[i];
         if (assignment->reports[i].verdict != KQ_VERDICT_DONE)
             continue;
         assignment->reports[i] = (kq_report){.verdict = verdict, .cause = offset};
-        memset(place->outputs, 0, bytes_out(assignment, &place->order));
+        memset(seat->outputs, 0, bytes_out(assignment, &seat->order));
     }
 }

@@ -10,7 +10,7 @@ typedef struct {
     kq_order order;
     const uint8_t *inputs; /* followed by the state, with KQ_LOAD_BYTES */
     uint8_t *outputs;      /* followed by the snapshot, with KQ_SNAPSHOT */
-} kq_place;
+} kq_seat;
 
 typedef struct {
     uint64_t lease;
@@ -21,7 +21,7 @@ typedef struct {
     size_t output_bytes;
 
     size_t count;
-    kq_place *places;
+    kq_seat *seats;
     kq_report *reports; /* all start as done */
     GBytes *data;
     kq_buffer outputs;

@@ -93,7 +93,7 @@ static void publish(kq_launcher *launcher)
     watch->deadline_us = launcher->oldest_since_us +
                          (oldest->limit_ms ? (int64_t)oldest->limit_ms * KQ_MS : PREPARE_US);
     watch->limit_ms = oldest->limit_ms;
-    watch->oldest_job = is_single ? oldest->assignment->places[oldest->first].order.id : 0;
+    watch->oldest_job = is_single ? oldest->assignment->seats[oldest->first].order.id : 0;
     watch->last_lease = newest->assignment->lease;
     watch->first_lease = oldest->assignment->lease;
     watch->alone = is_single && oldest == newest;
@@ -174,12 +174,12 @@ static bool prepare(kq_launcher *launcher, kq_assignment *assignment, kq_error *
 }
 
 static bool load_state(kq_launcher *launcher, kq_model *model, const kq_assignment *assignment,
-                       kq_place *place, kq_error *err)
+                       kq_seat *seat, kq_error *err)
 {
-    kq_order *order = &place->order;
+    kq_order *order = &seat->order;
     kq_bytes bytes = {0};
     if (order->flags & KQ_LOAD_BYTES)
-        bytes = (kq_bytes){place->inputs + assignment->input_bytes, order->state_bytes};
+        bytes = (kq_bytes){seat->inputs + assignment->input_bytes, order->state_bytes};
     kq_state *state = kq_state_new(model, bytes, err);
     if (!state)
         return false;
@@ -189,17 +189,16 @@ static bool load_state(kq_launcher *launcher, kq_model *model, const kq_assignme
     return true;
 }
 
-static void add_task(flight *trip, const kq_place *place, const resident *held)
+static void add_task(flight *trip, const kq_seat *seat, const resident *held)
 {
-    trip->launch.tasks[trip->launch.count++] =
-        (kq_task){.inputs = place->inputs,
-                  .outputs = place->outputs,
-                  .seed = place->order.seed,
-                  .state = held ? held->state : NULL,
-                  .snapshot = place->order.flags & KQ_SNAPSHOT
-                                  ? place->outputs + trip->assignment->output_bytes
-                                  : NULL};
-    trip->limit_ms = MIN(trip->limit_ms, place->order.timeout_ms);
+    trip->launch.tasks[trip->launch.count++] = (kq_task){
+        .inputs = seat->inputs,
+        .outputs = seat->outputs,
+        .seed = seat->order.seed,
+        .state = held ? held->state : NULL,
+        .snapshot = seat->order.flags & KQ_SNAPSHOT ? seat->outputs + trip->assignment->output_bytes
+                                                    : NULL};
+    trip->limit_ms = MIN(trip->limit_ms, seat->order.timeout_ms);
 }
 
 /* Extends the flight up to the first stream that is in it already. */
@@ -208,11 +207,11 @@ static bool gather(kq_launcher *launcher, flight *trip, size_t most, kq_error *e
     kq_assignment *assignment = trip->assignment;
     uint64_t launch = ++launcher->launch_count;
     for (; trip->end < trip->first + most; trip->end++) {
-        kq_place *place = &assignment->places[trip->end];
-        uint64_t tenure = place->order.tenure;
-        if (tenure && (place->order.flags & (KQ_LOAD_BYTES | KQ_LOAD_INITIAL)) &&
+        kq_seat *seat = &assignment->seats[trip->end];
+        uint64_t tenure = seat->order.tenure;
+        if (tenure && (seat->order.flags & (KQ_LOAD_BYTES | KQ_LOAD_INITIAL)) &&
             !g_hash_table_contains(launcher->residents, &tenure) &&
-            !load_state(launcher, trip->launch.model, assignment, place, err)) {
+            !load_state(launcher, trip->launch.model, assignment, seat, err)) {
             trip->end++;
             return false;
         }
@@ -222,7 +221,7 @@ static bool gather(kq_launcher *launcher, flight *trip, size_t most, kq_error *e
         if (held)
             held->launch = launch;
         if (held || !tenure)
-            add_task(trip, place, held);
+            add_task(trip, seat, held);
         else
             kq_assignment_refuse(assignment, trip->end, trip->end + 1, KQ_VERDICT_NO_STATE, "");
     }
@@ -273,13 +272,13 @@ static bool park(kq_launcher *launcher, kq_assignment *assignment, kq_error *err
     g_autofree void **targets = g_new(void *, assignment->count);
     size_t count = 0;
     for (size_t i = 0; i < assignment->count; i++) {
-        const kq_place *place = &assignment->places[i];
-        const resident *held = g_hash_table_lookup(launcher->residents, &place->order.tenure);
+        const kq_seat *seat = &assignment->seats[i];
+        const resident *held = g_hash_table_lookup(launcher->residents, &seat->order.tenure);
         if (!held) {
             kq_assignment_refuse(assignment, i, i + 1, KQ_VERDICT_NO_STATE, "");
-        } else if (place->order.flags & KQ_SNAPSHOT) {
+        } else if (seat->order.flags & KQ_SNAPSHOT) {
             states[count] = held->state;
-            targets[count++] = place->outputs;
+            targets[count++] = seat->outputs;
         }
     }
     if (count && !kq_device_read_states(launcher->device, states, targets, count, err)) {
@@ -288,7 +287,7 @@ static bool park(kq_launcher *launcher, kq_assignment *assignment, kq_error *err
         kq_assignment_refuse(assignment, 0, assignment->count, KQ_VERDICT_NO_STATE, err->message);
     }
     for (size_t i = 0; i < assignment->count; i++)
-        g_hash_table_remove(launcher->residents, &assignment->places[i].order.tenure);
+        g_hash_table_remove(launcher->residents, &assignment->seats[i].order.tenure);
     assignment->started = assignment->count;
     return true;
 }
@@ -315,7 +314,7 @@ static void write_reports(kq_launcher *launcher, const flight *trip)
     const kq_task *task = trip->launch.tasks;
     for (size_t i = trip->first; i < trip->end; i++) {
         kq_report *report = &assignment->reports[i];
-        const kq_order *order = &assignment->places[i].order;
+        const kq_order *order = &assignment->seats[i].order;
         if (report->verdict != KQ_VERDICT_DONE)
             continue;
         report->state_before = task->state_before;

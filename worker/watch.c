@@ -5,7 +5,8 @@
 void kq_watch_blame(kq_watch *watch, const char *cause, bool overran)
 {
     if (watch->first_lease) {
-        watch->blame = (kq_blame){.grant = watch->grant,
+        watch->blame = (kq_blame){.session = watch->session,
+                                  .grant = watch->grant,
                                   .first_lease = watch->first_lease,
                                   .last_lease = watch->last_lease,
                                   .job = watch->alone || overran ? watch->oldest_job : 0};

@@ -93,7 +93,7 @@ static void blame_jobs(kq_core *core, const kq_lease *lease, const kq_blame *bla
 /* With nothing on the device, the executor may still have died of reading its next batch. */
 static void judge_crash(kq_core *core, const kq_worker *worker, const kq_blame *blame)
 {
-    if (blame->grant != worker->grant && worker->leases.head)
+    if (blame->session != worker->session && worker->leases.head)
         lose_jobs(core, worker->leases.head->data, "the executor died before it could start it");
     for (const GList *link = worker->leases.head; link; link = link->next) {
         const kq_lease *lease = link->data;

@@ -95,7 +95,7 @@ static bool execute(const transform *self, bool real, uintptr_t signals, uintptr
         "transform", err);
 }
 
-static bool enqueue(const kq_batch *batch, const kq_node *node, void *prepared, kq_error *err)
+static bool enqueue(const kq_gpu_batch *batch, const kq_node *node, void *prepared, kq_error *err)
 {
     const transform *self = prepared;
     bool real = node->fourier.real;

@@ -17,12 +17,12 @@ typedef struct {
 } kq_area;
 
 typedef struct kq_gpu kq_gpu;
-typedef struct kq_lane kq_lane;
+typedef struct kq_gpu_lane kq_gpu_lane;
 
 /* A launch, laid out in its lane's memory. */
 typedef struct {
     kq_gpu *gpu;
-    kq_lane *lane;
+    kq_gpu_lane *lane;
     kq_program *program;
     kq_launch *launch;
     CUstream stream;
@@ -32,10 +32,10 @@ typedef struct {
     kq_gpu_job *staged_jobs;
     uintptr_t workspace;
     bool is_small; /* Its copies are kernels, and part of its graph. */
-} kq_batch;
+} kq_gpu_batch;
 
 /* All that one launch in flight needs to itself. */
-struct kq_lane {
+struct kq_gpu_lane {
     CUstream stream;
     CUevent started;
     CUevent computed;
@@ -45,7 +45,7 @@ struct kq_lane {
     kq_area states;     /* pinned: states to load, and room for snapshots */
     uint64_t placement; /* changes when `arena` or `staging` moves, which outdates graphs */
     bool is_busy;
-    kq_batch batch;
+    kq_gpu_batch batch;
 };
 
 struct kq_gpu {
@@ -65,8 +65,8 @@ struct kq_gpu {
     GHashTable *free_slots; /* for states: a size to an array of addresses */
     GArray *slabs;          /* of kq_area */
     CUstream spare_stream;  /* for captures and weights */
-    kq_lane lanes[KQ_LANES];
-    GQueue busy;           /* of kq_lane, the oldest first */
+    kq_gpu_lane lanes[KQ_LANES];
+    GQueue busy;           /* of kq_gpu_lane, the oldest first */
     CUevent last_finished; /* the end of the time that launches have been charged for */
     /* Where the last launch with state went, and what says that it has moved its states. */
     CUstream state_stream;
@@ -77,7 +77,7 @@ struct kq_gpu {
 
 bool kq_gpu_allocate(kq_gpu *gpu, kq_area *area, size_t size, kq_error *err);
 void kq_gpu_release(kq_gpu *gpu, kq_area *area);
-bool kq_lane_reserve(kq_gpu *gpu, kq_lane *lane, size_t arena_bytes, size_t staging_bytes,
+bool kq_lane_reserve(kq_gpu *gpu, kq_gpu_lane *lane, size_t arena_bytes, size_t staging_bytes,
                      kq_error *err);
 bool kq_pinned_reserve(kq_area *area, size_t size, kq_error *err);
 void kq_pinned_release(kq_area *area);
@@ -88,17 +88,17 @@ void kq_slot_return(kq_gpu *gpu, kq_state *state);
 
 bool kq_gpu_function(kq_gpu *gpu, const kq_source *source, const char *name, CUfunction *function,
                      kq_error *err);
-bool kq_gpu_launch(const kq_batch *batch, CUfunction function, const unsigned grid[3],
+bool kq_gpu_launch(const kq_gpu_batch *batch, CUfunction function, const unsigned grid[3],
                    const unsigned block[3], unsigned shared_bytes, void **parameters,
                    kq_error *err);
-bool kq_gpu_copy(const kq_batch *batch, uintptr_t target, uintptr_t source, size_t size,
+bool kq_gpu_copy(const kq_gpu_batch *batch, uintptr_t target, uintptr_t source, size_t size,
                  kq_error *err);
 
 /* How one kind of node is run. `prepare` may raise the workspace that each launch gets. */
 typedef struct {
     void *(*prepare)(kq_gpu *gpu, kq_program *program, const kq_node *node, size_t *workspace_bytes,
                      kq_error *err);
-    bool (*enqueue)(const kq_batch *batch, const kq_node *node, void *prepared, kq_error *err);
+    bool (*enqueue)(const kq_gpu_batch *batch, const kq_node *node, void *prepared, kq_error *err);
     void (*release)(kq_gpu *gpu, void *prepared); /* may be NULL */
 } kq_gpu_kind;
 
@@ -111,22 +111,22 @@ void kq_gpu_discard(kq_engine *engine, kq_program *program);
 size_t kq_program_workspace_bytes(const kq_program *program);
 size_t kq_bucket_capacity(size_t count);
 /* Enqueues all but a large batch's copies, eagerly or as a graph. */
-bool kq_batch_compute(kq_batch *batch, kq_error *err);
+bool kq_batch_compute(kq_gpu_batch *batch, kq_error *err);
 
 /* states.c */
 
-bool kq_states_stage(kq_batch *batch, kq_error *err); /* fills in the staged jobs */
-bool kq_states_enter(const kq_batch *batch, kq_error *err);
-bool kq_states_leave(const kq_batch *batch, kq_error *err);
-void kq_states_hand_over(const kq_batch *batch); /* once the launch is sure to run */
-void kq_states_collect(const kq_batch *batch);
+bool kq_states_stage(kq_gpu_batch *batch, kq_error *err); /* fills in the staged jobs */
+bool kq_states_enter(const kq_gpu_batch *batch, kq_error *err);
+bool kq_states_leave(const kq_gpu_batch *batch, kq_error *err);
+void kq_states_hand_over(const kq_gpu_batch *batch); /* once the launch is sure to run */
+void kq_states_collect(const kq_gpu_batch *batch);
 bool kq_states_read(kq_engine *engine, kq_state *const *states, void *const *targets, size_t count,
                     kq_error *err);
 
 /* lanes.c */
 
-bool kq_lane_open(kq_lane *lane, kq_error *err);
-void kq_lane_close(kq_gpu *gpu, kq_lane *lane);
+bool kq_lane_open(kq_gpu_lane *lane, kq_error *err);
+void kq_lane_close(kq_gpu *gpu, kq_gpu_lane *lane);
 bool kq_gpu_start(kq_engine *engine, kq_program *program, kq_launch *launch, kq_error *err);
 bool kq_gpu_ready(kq_engine *engine);
 bool kq_gpu_finish(kq_engine *engine, kq_error *err);

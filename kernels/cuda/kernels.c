@@ -26,7 +26,7 @@ bool kq_gpu_function(kq_gpu *gpu, const kq_source *source, const char *name, CUf
     return kq_cuda_ok(nv.cuModuleGetFunction(function, module, name), name, err);
 }
 
-bool kq_gpu_launch(const kq_batch *batch, CUfunction function, const unsigned grid[3],
+bool kq_gpu_launch(const kq_gpu_batch *batch, CUfunction function, const unsigned grid[3],
                    const unsigned block[3], unsigned shared_bytes, void **parameters, kq_error *err)
 {
     return kq_cuda_ok(nv.cuLaunchKernel(function, grid[0], grid[1], grid[2], block[0], block[1],
@@ -39,7 +39,7 @@ static unsigned blocks_for(size_t threads, size_t block)
     return (unsigned)((threads + block - 1) / block);
 }
 
-bool kq_gpu_copy(const kq_batch *batch, uintptr_t target, uintptr_t source, size_t size,
+bool kq_gpu_copy(const kq_gpu_batch *batch, uintptr_t target, uintptr_t source, size_t size,
                  kq_error *err)
 {
     unsigned grid[] = {MIN(blocks_for(size / 16 + 1, KQ_GPU_BLOCK), ENOUGH_BLOCKS), 1, 1};
@@ -64,7 +64,7 @@ static unsigned power_of_two(int64_t count, unsigned most)
     return power;
 }
 
-static kq_gpu_walk walk_of(const kq_batch *batch, const kq_node *node)
+static kq_gpu_walk walk_of(const kq_gpu_batch *batch, const kq_node *node)
 {
     int64_t elements = kq_shape_count(&node->shape);
     kq_gpu_walk walk = {.jobs = batch->jobs,
@@ -83,7 +83,7 @@ static kq_gpu_walk walk_of(const kq_batch *batch, const kq_node *node)
     return walk;
 }
 
-static bool enqueue_generated(const kq_batch *batch, const kq_node *node, void *function,
+static bool enqueue_generated(const kq_gpu_batch *batch, const kq_node *node, void *function,
                               kq_error *err)
 {
     kq_gpu_operand operands[KQ_MAX_OPERANDS] = {0};
@@ -127,7 +127,7 @@ static void *load_users_kernel(kq_gpu *gpu, kq_program *program, const kq_node *
     return function;
 }
 
-static bool enqueue_users_kernel(const kq_batch *batch, const kq_node *node, void *function,
+static bool enqueue_users_kernel(const kq_gpu_batch *batch, const kq_node *node, void *function,
                                  kq_error *err)
 {
     const kq_kernel *kernel = &node->kernel;

@@ -9,7 +9,7 @@ enum {
 
 _Static_assert(sizeof(kq_gpu_job) % KQ_BLOCK_ALIGNMENT == 0, "outputs follow the jobs");
 
-bool kq_lane_open(kq_lane *lane, kq_error *err)
+bool kq_lane_open(kq_gpu_lane *lane, kq_error *err)
 {
     const char *what = "create a stream and its events";
     return kq_cuda_ok(nv.cuStreamCreate(&lane->stream, CU_STREAM_NON_BLOCKING), what, err) &&
@@ -18,7 +18,7 @@ bool kq_lane_open(kq_lane *lane, kq_error *err)
            kq_cuda_ok(nv.cuEventCreate(&lane->finished, CU_EVENT_DEFAULT), what, err);
 }
 
-void kq_lane_close(kq_gpu *gpu, kq_lane *lane)
+void kq_lane_close(kq_gpu *gpu, kq_gpu_lane *lane)
 {
     kq_gpu_release(gpu, &lane->arena);
     kq_pinned_release(&lane->staging);
@@ -46,7 +46,7 @@ static kq_gpu_job *lay_out(kq_frame *frame, uintptr_t base)
     return jobs;
 }
 
-static bool reserve(kq_batch *batch, kq_error *err)
+static bool reserve(kq_gpu_batch *batch, kq_error *err)
 {
     const size_t *bytes = batch->program->plan->space_bytes;
     size_t capacity = kq_bucket_capacity(batch->launch->count);
@@ -55,7 +55,7 @@ static bool reserve(kq_batch *batch, kq_error *err)
     size_t tensor_bytes =
         kq_round_up(staging_bytes + capacity * bytes[KQ_SPACE_SCRATCH], KQ_WEIGHT_ALIGNMENT);
     size_t arena_bytes = tensor_bytes + kq_program_workspace_bytes(batch->program);
-    kq_lane *lane = batch->lane;
+    kq_gpu_lane *lane = batch->lane;
     if (!kq_lane_reserve(batch->gpu, lane, arena_bytes, staging_bytes, err))
         return false;
     batch->frame = kq_program_frame(batch->program, capacity);
@@ -67,12 +67,12 @@ static bool reserve(kq_batch *batch, kq_error *err)
     return true;
 }
 
-static bool has_state(const kq_batch *batch)
+static bool has_state(const kq_gpu_batch *batch)
 {
     return batch->program->plan->layout->state.size > 0;
 }
 
-static bool stage(kq_batch *batch, kq_error *err)
+static bool stage(kq_gpu_batch *batch, kq_error *err)
 {
     const kq_plan *plan = batch->program->plan;
     memset(batch->staged_jobs, 0, batch->frame.capacity * sizeof(kq_gpu_job));
@@ -86,7 +86,7 @@ static bool stage(kq_batch *batch, kq_error *err)
 }
 
 /* Copies the jobs, and the tensors of those that are not padding, one way or the other. */
-static bool transfer(const kq_batch *batch, bool upward, kq_error *err)
+static bool transfer(const kq_gpu_batch *batch, bool upward, kq_error *err)
 {
     const kq_plan *plan = batch->program->plan;
     const kq_ports *ports = upward ? &plan->layout->inputs : &plan->layout->outputs;
@@ -104,14 +104,14 @@ static bool transfer(const kq_batch *batch, bool upward, kq_error *err)
     return kq_cuda_ok(result, "copy", err);
 }
 
-static bool record(const kq_batch *batch, CUevent event, kq_error *err)
+static bool record(const kq_gpu_batch *batch, CUevent event, kq_error *err)
 {
     return kq_cuda_ok(nv.cuEventRecord(event, batch->stream), "record an event", err);
 }
 
 /* A small launch with state joins the stream of the one before it, which is the quickest way to
  * follow it. */
-static bool enqueue_small(kq_batch *batch, kq_error *err)
+static bool enqueue_small(kq_gpu_batch *batch, kq_error *err)
 {
     if (has_state(batch) && batch->gpu->state_stream)
         batch->stream = batch->gpu->state_stream;
@@ -119,7 +119,7 @@ static bool enqueue_small(kq_batch *batch, kq_error *err)
 }
 
 /* A large one keeps its own stream and waits only to compute, so that its copies overlap. */
-static bool enqueue_large(kq_batch *batch, kq_error *err)
+static bool enqueue_large(kq_gpu_batch *batch, kq_error *err)
 {
     const kq_gpu *gpu = batch->gpu;
     if (!transfer(batch, true, err))
@@ -131,7 +131,7 @@ static bool enqueue_large(kq_batch *batch, kq_error *err)
            record(batch, batch->lane->computed, err) && transfer(batch, false, err);
 }
 
-static bool enqueue(kq_batch *batch, kq_error *err)
+static bool enqueue(kq_gpu_batch *batch, kq_error *err)
 {
     kq_gpu *gpu = batch->gpu;
     if (!(batch->is_small ? enqueue_small(batch, err) : enqueue_large(batch, err)) ||
@@ -150,13 +150,13 @@ static bool enqueue(kq_batch *batch, kq_error *err)
 bool kq_gpu_start(kq_engine *engine, kq_program *program, kq_launch *launch, kq_error *err)
 {
     kq_gpu *gpu = (kq_gpu *)engine;
-    kq_lane *lane = gpu->lanes; /* The first idle one, so that a light load needs few graphs. */
+    kq_gpu_lane *lane = gpu->lanes; /* The first idle one, so that a light load needs few graphs. */
     while (lane->is_busy)
         lane++;
     if (gpu->busy.length == 0)
         gpu->state_stream = NULL;
     nvtxRangePushA(program->plan->pipeline->signature.name);
-    lane->batch = (kq_batch){
+    lane->batch = (kq_gpu_batch){
         .gpu = gpu, .lane = lane, .program = program, .launch = launch, .stream = lane->stream};
     lane->is_busy = true;
     bool ok = reserve(&lane->batch, err) && stage(&lane->batch, err) && enqueue(&lane->batch, err);
@@ -169,11 +169,11 @@ bool kq_gpu_start(kq_engine *engine, kq_program *program, kq_launch *launch, kq_
 
 bool kq_gpu_ready(kq_engine *engine)
 {
-    const kq_lane *oldest = g_queue_peek_head(&((kq_gpu *)engine)->busy);
+    const kq_gpu_lane *oldest = g_queue_peek_head(&((kq_gpu *)engine)->busy);
     return nv.cuEventQuery(oldest->finished) != CUDA_ERROR_NOT_READY;
 }
 
-static void collect(const kq_batch *batch)
+static void collect(const kq_gpu_batch *batch)
 {
     const kq_plan *plan = batch->program->plan;
     for (size_t job = 0; job < batch->launch->count; job++) {
@@ -190,7 +190,7 @@ static void collect(const kq_batch *batch)
 }
 
 /* Launches overlap, so each is charged only for the time that no earlier one was. */
-static int64_t charge_ns(kq_gpu *gpu, kq_lane *lane)
+static int64_t charge_ns(kq_gpu *gpu, kq_gpu_lane *lane)
 {
     float own_ms = 0;
     float uncharged_ms = 0;
@@ -207,7 +207,7 @@ static int64_t charge_ns(kq_gpu *gpu, kq_lane *lane)
 bool kq_gpu_finish(kq_engine *engine, kq_error *err)
 {
     kq_gpu *gpu = (kq_gpu *)engine;
-    kq_lane *lane = g_queue_pop_head(&gpu->busy);
+    kq_gpu_lane *lane = g_queue_pop_head(&gpu->busy);
     lane->is_busy = false;
     nvtxRangePushA("finish");
     bool ok = kq_cuda_ok(nv.cuEventSynchronize(lane->finished), "the GPU failed", err);

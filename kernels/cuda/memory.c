@@ -70,7 +70,7 @@ bool kq_pinned_reserve(kq_area *area, size_t size, kq_error *err)
     return true;
 }
 
-bool kq_lane_reserve(kq_gpu *gpu, kq_lane *lane, size_t arena_bytes, size_t staging_bytes,
+bool kq_lane_reserve(kq_gpu *gpu, kq_gpu_lane *lane, size_t arena_bytes, size_t staging_bytes,
                      kq_error *err)
 {
     if (arena_bytes > lane->arena.size || staging_bytes > lane->staging.size)

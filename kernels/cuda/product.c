@@ -193,7 +193,7 @@ static void *prepare(kq_gpu *gpu, kq_program *program G_GNUC_UNUSED, const kq_no
     return self;
 }
 
-static bool enqueue(const kq_batch *batch, const kq_node *node, void *prepared, kq_error *err)
+static bool enqueue(const kq_gpu_batch *batch, const kq_node *node, void *prepared, kq_error *err)
 {
     static const float one = 1;
     static const float zero = 0;

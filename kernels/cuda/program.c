@@ -55,7 +55,7 @@ static void *prepare_plugin(kq_gpu *gpu, kq_program *program, const kq_node *nod
 }
 
 /* The device must learn which jobs failed, so as to leave their states alone. */
-static bool enqueue_plugin(const kq_batch *batch, const kq_node *node G_GNUC_UNUSED, void *step,
+static bool enqueue_plugin(const kq_gpu_batch *batch, const kq_node *node G_GNUC_UNUSED, void *step,
                            kq_error *err)
 {
     const kq_launch *launch = batch->launch;
@@ -131,7 +131,7 @@ size_t kq_program_workspace_bytes(const kq_program *program)
     return ((const code *)program->code)->workspace_bytes;
 }
 
-static bool enqueue_nodes(const kq_batch *batch, kq_error *err)
+static bool enqueue_nodes(const kq_gpu_batch *batch, kq_error *err)
 {
     const kq_plan *plan = batch->program->plan;
     const code *self = batch->program->code;
@@ -146,7 +146,7 @@ static bool enqueue_nodes(const kq_batch *batch, kq_error *err)
 }
 
 /* The jobs lie between the inputs and the outputs, so that one copy goes each way. */
-static bool enqueue_all(const kq_batch *batch, kq_error *err)
+static bool enqueue_all(const kq_gpu_batch *batch, kq_error *err)
 {
     const uintptr_t *device = batch->frame.spaces;
     uintptr_t jobs = (uintptr_t)batch->jobs;
@@ -159,9 +159,9 @@ static bool enqueue_all(const kq_batch *batch, kq_error *err)
                        err);
 }
 
-static bool capture(const kq_batch *batch, graph *target)
+static bool capture(const kq_gpu_batch *batch, graph *target)
 {
-    kq_batch recorded = *batch;
+    kq_gpu_batch recorded = *batch;
     recorded.stream = batch->gpu->spare_stream;
     kq_error ignored; /* An eager launch follows, and meets any real error again. */
     CUgraph recording = NULL;
@@ -184,7 +184,7 @@ static bool capture(const kq_batch *batch, graph *target)
 }
 
 /* Returns the counter for the way that this batch is launched, and sets `exec` for a graph. */
-static uint64_t *choose_launch(kq_batch *batch, CUgraphExec *exec)
+static uint64_t *choose_launch(kq_gpu_batch *batch, CUgraphExec *exec)
 {
     kq_device_stats *stats = &batch->gpu->base.stats;
     code *self = batch->program->code;
@@ -206,7 +206,7 @@ static uint64_t *choose_launch(kq_batch *batch, CUgraphExec *exec)
     return found->exec ? &stats->graph_launches : &stats->eager_capture_failed;
 }
 
-bool kq_batch_compute(kq_batch *batch, kq_error *err)
+bool kq_batch_compute(kq_gpu_batch *batch, kq_error *err)
 {
     CUgraphExec exec = NULL;
     uint64_t *counter = choose_launch(batch, &exec);

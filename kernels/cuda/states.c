@@ -11,12 +11,12 @@ enum {
 
 #define READ_BYTES (16 * KQ_MIB)
 
-static size_t state_bytes(const kq_batch *batch)
+static size_t state_bytes(const kq_gpu_batch *batch)
 {
     return batch->program->plan->layout->state.size;
 }
 
-bool kq_states_stage(kq_batch *batch, kq_error *err)
+bool kq_states_stage(kq_gpu_batch *batch, kq_error *err)
 {
     const kq_launch *launch = batch->launch;
     size_t size = state_bytes(batch);
@@ -46,13 +46,13 @@ bool kq_states_stage(kq_batch *batch, kq_error *err)
     return true;
 }
 
-void kq_states_hand_over(const kq_batch *batch)
+void kq_states_hand_over(const kq_gpu_batch *batch)
 {
     for (size_t job = 0; job < batch->launch->count; job++)
         g_clear_pointer(&batch->launch->tasks[job].state->host, g_free);
 }
 
-void kq_states_collect(const kq_batch *batch)
+void kq_states_collect(const kq_gpu_batch *batch)
 {
     size_t size = state_bytes(batch);
     for (size_t job = 0; job < batch->launch->count; job++) {
@@ -65,7 +65,7 @@ void kq_states_collect(const kq_batch *batch)
     }
 }
 
-static bool launch_over(const kq_batch *batch, CUfunction function, const int *blocks,
+static bool launch_over(const kq_gpu_batch *batch, CUfunction function, const int *blocks,
                         kq_error *err)
 {
     const kq_ports *ports = &batch->program->plan->layout->state;
@@ -82,12 +82,12 @@ static bool launch_over(const kq_batch *batch, CUfunction function, const int *b
                          (void *[]){&states}, err);
 }
 
-bool kq_states_enter(const kq_batch *batch, kq_error *err)
+bool kq_states_enter(const kq_gpu_batch *batch, kq_error *err)
 {
     return launch_over(batch, batch->gpu->enter_states, batch->program->plan->states, err);
 }
 
-bool kq_states_leave(const kq_batch *batch, kq_error *err)
+bool kq_states_leave(const kq_gpu_batch *batch, kq_error *err)
 {
     const int *blocks = batch->program->plan->next_states;
     return launch_over(batch, batch->gpu->leave_states, blocks, err) &&
@@ -95,7 +95,7 @@ bool kq_states_leave(const kq_batch *batch, kq_error *err)
             launch_over(batch, batch->gpu->seal_states, blocks, err));
 }
 
-static bool read_together(kq_lane *lane, kq_state *const *states, void *const *targets,
+static bool read_together(kq_gpu_lane *lane, kq_state *const *states, void *const *targets,
                           size_t count, kq_error *err)
 {
     CUresult result = CUDA_SUCCESS;
@@ -113,7 +113,7 @@ static bool read_together(kq_lane *lane, kq_state *const *states, void *const *t
 bool kq_states_read(kq_engine *engine, kq_state *const *states, void *const *targets, size_t count,
                     kq_error *err)
 {
-    kq_lane *lane = &((kq_gpu *)engine)->lanes[0];
+    kq_gpu_lane *lane = &((kq_gpu *)engine)->lanes[0];
     for (size_t first = 0, end = 0; first < count; first = end) {
         size_t size = 0;
         while (end < count && size < READ_BYTES)

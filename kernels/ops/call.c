@@ -2,7 +2,7 @@
 
 #include "kernels/ops/op.h"
 
-static void refuse_kind(kq_call *call, kq_dtype dtype)
+static void refuse_kind(kq_op_call *call, kq_dtype dtype)
 {
     g_autoptr(GString) accepted = g_string_new(NULL);
     for (int other = KQ_DTYPE_COUNT - 1; other >= 0; other--)
@@ -13,7 +13,7 @@ static void refuse_kind(kq_call *call, kq_dtype dtype)
                    kq_dtype_name(dtype));
 }
 
-bool kq_op_lower(kq_call *call)
+bool kq_op_lower(kq_op_call *call)
 {
     const kq_op *op = call->step->op;
     if (op->kinds && !strchr(op->kinds, kq_dtype_kind(kq_input_at(call, 0).dtype)))
@@ -23,29 +23,29 @@ bool kq_op_lower(kq_call *call)
     return !call->build->failed;
 }
 
-bool kq_has_input(const kq_call *call, size_t index)
+bool kq_has_input(const kq_op_call *call, size_t index)
 {
     return index < call->step->input_count && call->step->inputs[index] != KQ_OMITTED;
 }
 
-kq_view kq_input_at(const kq_call *call, size_t index)
+kq_view kq_input_at(const kq_op_call *call, size_t index)
 {
     return call->values[call->step->inputs[index]].view;
 }
 
-void kq_set_output(kq_call *call, size_t index, kq_view x)
+void kq_set_output(kq_op_call *call, size_t index, kq_view x)
 {
     if (index < call->step->output_count && call->step->outputs[index] != KQ_OMITTED)
         call->values[call->step->outputs[index]].view = x;
 }
 
-bool kq_expect_dtype(kq_call *call, kq_view x, kq_dtype dtype)
+bool kq_expect_dtype(kq_op_call *call, kq_view x, kq_dtype dtype)
 {
     return x.dtype == dtype || kq_refuse(call->build, "expected an input of %s, got %s",
                                          kq_dtype_name(dtype), kq_dtype_name(x.dtype));
 }
 
-bool kq_expect_rank(kq_call *call, kq_view x, int least, int most)
+bool kq_expect_rank(kq_op_call *call, kq_view x, int least, int most)
 {
     if (x.shape.rank >= least && x.shape.rank <= most)
         return true;
@@ -53,7 +53,7 @@ bool kq_expect_rank(kq_call *call, kq_view x, int least, int most)
                      least == most ? "" : "at least ", least, kq_shape_text(&x.shape).text);
 }
 
-kq_integers kq_known_integers(kq_call *call, size_t index)
+kq_integers kq_known_integers(kq_op_call *call, size_t index)
 {
     kq_integers integers = {0};
     if (!kq_has_input(call, index))
@@ -76,7 +76,7 @@ kq_integers kq_known_integers(kq_call *call, size_t index)
     return integers;
 }
 
-int64_t kq_known_integer(kq_call *call, size_t index, int64_t fallback)
+int64_t kq_known_integer(kq_op_call *call, size_t index, int64_t fallback)
 {
     kq_integers integers = kq_known_integers(call, index);
     if (kq_has_input(call, index) && integers.count != 1)
@@ -85,7 +85,7 @@ int64_t kq_known_integer(kq_call *call, size_t index, int64_t fallback)
     return integers.count == 1 ? integers.at[0] : fallback;
 }
 
-kq_shape kq_shape_from(kq_call *call, const kq_integers *dims)
+kq_shape kq_shape_from(kq_op_call *call, const kq_integers *dims)
 {
     kq_shape shape = {.rank = MIN(dims->count, KQ_MAX_RANK)};
     if (dims->count > KQ_MAX_RANK)
@@ -94,7 +94,7 @@ kq_shape kq_shape_from(kq_call *call, const kq_integers *dims)
     return shape;
 }
 
-int kq_axis(kq_call *call, int64_t axis, int rank)
+int kq_axis(kq_op_call *call, int64_t axis, int rank)
 {
     if (axis >= -rank && axis < rank)
         return (int)(axis < 0 ? axis + rank : axis);
@@ -103,7 +103,7 @@ int kq_axis(kq_call *call, int64_t axis, int rank)
     return 0;
 }
 
-unsigned kq_axes_mask(kq_call *call, const kq_integers *axes, int rank)
+unsigned kq_axes_mask(kq_op_call *call, const kq_integers *axes, int rank)
 {
     unsigned mask = 0;
     for (int i = 0; i < axes->count; i++) {
@@ -115,19 +115,19 @@ unsigned kq_axes_mask(kq_call *call, const kq_integers *axes, int rank)
     return mask;
 }
 
-const json_t *kq_attr(const kq_call *call, const char *name)
+const json_t *kq_attr(const kq_op_call *call, const char *name)
 {
     return json_object_get(call->step->attrs, name);
 }
 
-void kq_refuse_attr(kq_call *call, const char *name, const char *expected)
+void kq_refuse_attr(kq_op_call *call, const char *name, const char *expected)
 {
     kq_error problem;
     kq_json_mismatch(kq_attr(call, name), expected, &problem);
     kq_build_error(call->build, "attrs: %s: %s", name, problem.message);
 }
 
-int64_t kq_attr_integer(kq_call *call, const char *name, int64_t fallback)
+int64_t kq_attr_integer(kq_op_call *call, const char *name, int64_t fallback)
 {
     const json_t *value = kq_attr(call, name);
     if (value && !json_is_integer(value))
@@ -135,7 +135,7 @@ int64_t kq_attr_integer(kq_call *call, const char *name, int64_t fallback)
     return json_is_integer(value) ? json_integer_value(value) : fallback;
 }
 
-bool kq_attr_flag(kq_call *call, const char *name, bool fallback)
+bool kq_attr_flag(kq_op_call *call, const char *name, bool fallback)
 {
     const json_t *value = kq_attr(call, name);
     if (json_is_boolean(value))
@@ -146,7 +146,7 @@ bool kq_attr_flag(kq_call *call, const char *name, bool fallback)
     return number != 0;
 }
 
-double kq_attr_number(kq_call *call, const char *name, double fallback)
+double kq_attr_number(kq_op_call *call, const char *name, double fallback)
 {
     const json_t *value = kq_attr(call, name);
     if (value && !json_is_number(value))
@@ -154,7 +154,7 @@ double kq_attr_number(kq_call *call, const char *name, double fallback)
     return json_is_number(value) ? json_number_value(value) : fallback;
 }
 
-kq_integers kq_attr_integers(kq_call *call, const char *name)
+kq_integers kq_attr_integers(kq_op_call *call, const char *name)
 {
     const json_t *list = kq_attr(call, name);
     kq_integers integers = {0};
@@ -171,7 +171,7 @@ kq_integers kq_attr_integers(kq_call *call, const char *name)
     return integers;
 }
 
-kq_dtype kq_attr_dtype(kq_call *call, const char *name, kq_dtype fallback)
+kq_dtype kq_attr_dtype(kq_op_call *call, const char *name, kq_dtype fallback)
 {
     const json_t *value = kq_attr(call, name);
     kq_error problem;
@@ -180,7 +180,7 @@ kq_dtype kq_attr_dtype(kq_call *call, const char *name, kq_dtype fallback)
     return fallback;
 }
 
-int kq_attr_choice(kq_call *call, const char *name, const char *const *choices)
+int kq_attr_choice(kq_op_call *call, const char *name, const char *const *choices)
 {
     const json_t *value = kq_attr(call, name);
     for (int i = 0; choices[i]; i++)

@@ -39,7 +39,7 @@ static kq_view scan_rows(kq_builder *build, kq_view rows)
     return kq_slice(sums, 1, 0, length, 1);
 }
 
-void kq_lower_cumsum(kq_call *call)
+void kq_lower_cumsum(kq_op_call *call)
 {
     kq_builder *build = call->build;
     kq_view x = kq_input_at(call, 0);

@@ -1,6 +1,6 @@
 #include "kernels/ops/lowerings.h"
 
-static kq_view apply_row(kq_call *call)
+static kq_view apply_row(kq_op_call *call)
 {
     const kq_op *op = call->step->op;
     kq_view args[3] = {kq_input_at(call, 0)};
@@ -13,17 +13,17 @@ static kq_view apply_row(kq_call *call)
     return kq_apply(call->build, op->formula, args, count);
 }
 
-void kq_lower_formula(kq_call *call)
+void kq_lower_formula(kq_op_call *call)
 {
     kq_set_output(call, 0, apply_row(call));
 }
 
-void kq_lower_predicate(kq_call *call)
+void kq_lower_predicate(kq_op_call *call)
 {
     kq_set_output(call, 0, kq_cast(call->build, apply_row(call), KQ_BOOL));
 }
 
-static kq_view chain(kq_call *call)
+static kq_view chain(kq_op_call *call)
 {
     kq_view result = kq_input_at(call, 0);
     for (size_t i = 1; i < call->step->input_count; i++)
@@ -31,18 +31,18 @@ static kq_view chain(kq_call *call)
     return result;
 }
 
-void kq_lower_chain(kq_call *call)
+void kq_lower_chain(kq_op_call *call)
 {
     kq_set_output(call, 0, chain(call));
 }
 
-void kq_lower_mean(kq_call *call)
+void kq_lower_mean(kq_op_call *call)
 {
     kq_view sum = chain(call);
     kq_set_output(call, 0, kq_with_number(call->build, KQ_Div, sum, call->step->input_count));
 }
 
-void kq_lower_pow(kq_call *call)
+void kq_lower_pow(kq_op_call *call)
 {
     kq_builder *build = call->build;
     kq_view base = kq_input_at(call, 0);
@@ -56,13 +56,13 @@ void kq_lower_pow(kq_call *call)
     kq_set_output(call, 0, kq_cast(build, power, dtype));
 }
 
-static void lower_binary(kq_call *call, kq_formula formula)
+static void lower_binary(kq_op_call *call, kq_formula formula)
 {
     kq_view result = kq_binary(call->build, formula, kq_input_at(call, 0), kq_input_at(call, 1));
     kq_set_output(call, 0, result);
 }
 
-void kq_lower_mod(kq_call *call)
+void kq_lower_mod(kq_op_call *call)
 {
     bool truncates = kq_attr_flag(call, "fmod", false);
     if (!truncates && kq_dtype_kind(kq_input_at(call, 0).dtype) == 'f')
@@ -70,7 +70,7 @@ void kq_lower_mod(kq_call *call)
     lower_binary(call, truncates ? KQ_Fmod : KQ_Mod);
 }
 
-void kq_lower_shift(kq_call *call)
+void kq_lower_shift(kq_op_call *call)
 {
     if (!kq_attr(call, "direction"))
         kq_refuse_attr(call, "direction", "LEFT or RIGHT");
@@ -78,14 +78,14 @@ void kq_lower_shift(kq_call *call)
     lower_binary(call, right ? KQ_ShiftRight : KQ_ShiftLeft);
 }
 
-void kq_lower_gelu(kq_call *call)
+void kq_lower_gelu(kq_op_call *call)
 {
     bool approximates = kq_attr_choice(call, "approximate", KQ_FIELDS("none", "tanh"));
     kq_formula formula = approximates ? KQ_GeluTanh : KQ_Gelu;
     kq_set_output(call, 0, kq_unary(call->build, formula, kq_input_at(call, 0)));
 }
 
-void kq_lower_clip(kq_call *call)
+void kq_lower_clip(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     for (size_t i = 1; i <= 2; i++) {
@@ -97,14 +97,14 @@ void kq_lower_clip(kq_call *call)
     kq_set_output(call, 0, x);
 }
 
-void kq_lower_where(kq_call *call)
+void kq_lower_where(kq_op_call *call)
 {
     kq_view result =
         kq_where(call->build, kq_input_at(call, 0), kq_input_at(call, 1), kq_input_at(call, 2));
     kq_set_output(call, 0, result);
 }
 
-void kq_lower_cast(kq_call *call)
+void kq_lower_cast(kq_op_call *call)
 {
     bool has_model = kq_has_input(call, 1);
     if (!has_model && !kq_attr(call, "to"))

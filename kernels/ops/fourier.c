@@ -69,7 +69,7 @@ static kq_view inverse_of_half(kq_builder *build, kq_view x, int64_t length)
     return kq_slice(inverse(build, kq_concat(build, halves, 2, time)), parts, 0, 1, 1);
 }
 
-static bool check_signal(kq_call *call, kq_view x, int least_rank, int most_rank)
+static bool check_signal(kq_op_call *call, kq_view x, int least_rank, int most_rank)
 {
     if (!kq_expect_dtype(call, x, KQ_FLOAT32) || !kq_expect_rank(call, x, least_rank, most_rank))
         return false;
@@ -78,7 +78,7 @@ static bool check_signal(kq_call *call, kq_view x, int least_rank, int most_rank
                      kq_shape_text(&x.shape).text);
 }
 
-static bool check_length(kq_call *call, const char *what, int64_t length, int64_t most)
+static bool check_length(kq_op_call *call, const char *what, int64_t length, int64_t most)
 {
     if (length < 1 || length > most)
         kq_build_error(call->build, "expected a %s from 1 to %" PRId64 ", got %" PRId64, what, most,
@@ -86,7 +86,7 @@ static bool check_length(kq_call *call, const char *what, int64_t length, int64_
     return !call->build->failed;
 }
 
-static bool read_onesided(kq_call *call, kq_view x, bool is_inverse, bool fallback)
+static bool read_onesided(kq_op_call *call, kq_view x, bool is_inverse, bool fallback)
 {
     bool onesided = kq_attr_flag(call, "onesided", fallback);
     if (onesided && is_real(x) == is_inverse)
@@ -95,7 +95,7 @@ static bool read_onesided(kq_call *call, kq_view x, bool is_inverse, bool fallba
     return onesided;
 }
 
-void kq_lower_dft(kq_call *call)
+void kq_lower_dft(kq_op_call *call)
 {
     kq_builder *build = call->build;
     kq_view x = kq_input_at(call, 0);
@@ -121,7 +121,7 @@ void kq_lower_dft(kq_call *call)
     kq_set_output(call, 0, kq_move_axis(x, time, axis));
 }
 
-void kq_lower_stft(kq_call *call)
+void kq_lower_stft(kq_op_call *call)
 {
     kq_builder *build = call->build;
     kq_view x = kq_input_at(call, 0);

@@ -91,7 +91,7 @@ static kq_view multiply(kq_builder *build, kq_view a, kq_view b)
     return blas_product(build, a, b, stack);
 }
 
-void kq_lower_matmul(kq_call *call)
+void kq_lower_matmul(kq_op_call *call)
 {
     kq_builder *build = call->build;
     kq_view a = kq_input_at(call, 0);
@@ -109,7 +109,7 @@ void kq_lower_matmul(kq_call *call)
     kq_set_output(call, 0, kq_cast(build, kq_drop_axes(result, added), a.dtype));
 }
 
-static kq_view scaled(kq_call *call, kq_view x, const char *attr)
+static kq_view scaled(kq_op_call *call, kq_view x, const char *attr)
 {
     double factor = kq_attr_number(call, attr, 1);
     if (kq_dtype_kind(x.dtype) != 'f' && !(factor == floor(factor) && fabs(factor) <= INT32_MAX)) {
@@ -119,7 +119,7 @@ static kq_view scaled(kq_call *call, kq_view x, const char *attr)
     return factor == 1 ? x : kq_with_number(call->build, KQ_Mul, x, factor);
 }
 
-void kq_lower_gemm(kq_call *call)
+void kq_lower_gemm(kq_op_call *call)
 {
     kq_builder *build = call->build;
     kq_view a = kq_input_at(call, 0);

@@ -1,6 +1,6 @@
 #include "kernels/ops/lowerings.h"
 
-static void lower_softmax(kq_call *call, bool logarithmic)
+static void lower_softmax(kq_op_call *call, bool logarithmic)
 {
     kq_builder *build = call->build;
     kq_view x = kq_widen(build, kq_input_at(call, 0));
@@ -13,17 +13,17 @@ static void lower_softmax(kq_call *call, bool logarithmic)
     kq_set_output(call, 0, kq_cast(build, result, kq_input_at(call, 0).dtype));
 }
 
-void kq_lower_softmax(kq_call *call)
+void kq_lower_softmax(kq_op_call *call)
 {
     lower_softmax(call, false);
 }
 
-void kq_lower_log_softmax(kq_call *call)
+void kq_lower_log_softmax(kq_op_call *call)
 {
     lower_softmax(call, true);
 }
 
-void kq_lower_layer_norm(kq_call *call)
+void kq_lower_layer_norm(kq_op_call *call)
 {
     enum {
         ONNX_FLOAT32 = 1

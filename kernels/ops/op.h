@@ -14,7 +14,7 @@ typedef struct {
     kq_builder *build;
     const kq_step *step;
     kq_planned *values;
-} kq_call;
+} kq_op_call;
 
 typedef enum {
     KQ_NEEDS_NOTHING,
@@ -25,7 +25,7 @@ typedef enum {
 } kq_need;
 
 /* Sets the step's outputs, or reports through kq_build_error. */
-typedef void kq_lowering(kq_call *call);
+typedef void kq_lowering(kq_op_call *call);
 
 typedef struct kq_op {
     const char *name;
@@ -43,15 +43,15 @@ typedef struct kq_op {
 
 const kq_op *kq_op_at(size_t index); /* NULL past the last */
 const kq_op *kq_op_find(const char *name);
-bool kq_op_lower(kq_call *call);
+bool kq_op_lower(kq_op_call *call);
 
 /* Access to the step (call.c). After an error these return values that are safe to go on with. */
 
-bool kq_has_input(const kq_call *call, size_t index);
-kq_view kq_input_at(const kq_call *call, size_t index);
-void kq_set_output(kq_call *call, size_t index, kq_view x); /* Ignores one that is omitted. */
-bool kq_expect_dtype(kq_call *call, kq_view x, kq_dtype dtype);
-bool kq_expect_rank(kq_call *call, kq_view x, int least, int most);
+bool kq_has_input(const kq_op_call *call, size_t index);
+kq_view kq_input_at(const kq_op_call *call, size_t index);
+void kq_set_output(kq_op_call *call, size_t index, kq_view x); /* Ignores one that is omitted. */
+bool kq_expect_dtype(kq_op_call *call, kq_view x, kq_dtype dtype);
+bool kq_expect_rank(kq_op_call *call, kq_view x, int least, int most);
 
 typedef struct {
     int count;
@@ -59,20 +59,20 @@ typedef struct {
 } kq_integers;
 
 /* An input that must be a constant, since it decides a shape. Empty if it is omitted. */
-kq_integers kq_known_integers(kq_call *call, size_t index);
-int64_t kq_known_integer(kq_call *call, size_t index, int64_t fallback);
-kq_shape kq_shape_from(kq_call *call, const kq_integers *dims);
+kq_integers kq_known_integers(kq_op_call *call, size_t index);
+int64_t kq_known_integer(kq_op_call *call, size_t index, int64_t fallback);
+kq_shape kq_shape_from(kq_op_call *call, const kq_integers *dims);
 
 /* Negative axes count from the end. */
-int kq_axis(kq_call *call, int64_t axis, int rank);
-unsigned kq_axes_mask(kq_call *call, const kq_integers *axes, int rank);
+int kq_axis(kq_op_call *call, int64_t axis, int rank);
+unsigned kq_axes_mask(kq_op_call *call, const kq_integers *axes, int rank);
 
-const json_t *kq_attr(const kq_call *call, const char *name); /* NULL if absent */
-void kq_refuse_attr(kq_call *call, const char *name, const char *expected);
-int64_t kq_attr_integer(kq_call *call, const char *name, int64_t fallback);
-bool kq_attr_flag(kq_call *call, const char *name, bool fallback);
-double kq_attr_number(kq_call *call, const char *name, double fallback);
-kq_integers kq_attr_integers(kq_call *call, const char *name); /* They may be expressions. */
-kq_dtype kq_attr_dtype(kq_call *call, const char *name, kq_dtype fallback);
+const json_t *kq_attr(const kq_op_call *call, const char *name); /* NULL if absent */
+void kq_refuse_attr(kq_op_call *call, const char *name, const char *expected);
+int64_t kq_attr_integer(kq_op_call *call, const char *name, int64_t fallback);
+bool kq_attr_flag(kq_op_call *call, const char *name, bool fallback);
+double kq_attr_number(kq_op_call *call, const char *name, double fallback);
+kq_integers kq_attr_integers(kq_op_call *call, const char *name); /* They may be expressions. */
+kq_dtype kq_attr_dtype(kq_op_call *call, const char *name, kq_dtype fallback);
 /* The index among NULL-terminated choices. The first is the default. */
-int kq_attr_choice(kq_call *call, const char *name, const char *const *choices);
+int kq_attr_choice(kq_op_call *call, const char *name, const char *const *choices);

@@ -75,7 +75,7 @@ static kq_view crop_and_pad(const padding *pad, kq_view x, int64_t before, int64
     return pad_axis(pad, x, MAX(before, 0), MAX(after, 0));
 }
 
-void kq_lower_pad(kq_call *call)
+void kq_lower_pad(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     kq_integers pads = kq_known_integers(call, 1);

@@ -2,7 +2,7 @@
 
 /* Each step draws from a stream of its own, unless `seed` names one. Steps count up from 0, and
  * named streams have the top bit set. */
-static uint64_t stream_of(kq_call *call)
+static uint64_t stream_of(kq_op_call *call)
 {
     if (!kq_attr(call, "seed"))
         return call->build->step;
@@ -10,7 +10,7 @@ static uint64_t stream_of(kq_call *call)
     return kq_digest((kq_bytes){&seed, sizeof seed}) | 1ULL << 63;
 }
 
-static kq_shape shape_of(kq_call *call)
+static kq_shape shape_of(kq_op_call *call)
 {
     if (kq_has_input(call, 0))
         return kq_input_at(call, 0).shape;
@@ -18,7 +18,7 @@ static kq_shape shape_of(kq_call *call)
     return kq_shape_from(call, &dims);
 }
 
-static void lower_random(kq_call *call, kq_term_kind kind, double offset, double scale)
+static void lower_random(kq_op_call *call, kq_term_kind kind, double offset, double scale)
 {
     kq_builder *build = call->build;
     kq_dtype usual = kq_has_input(call, 0) ? kq_input_at(call, 0).dtype : KQ_FLOAT32;
@@ -33,13 +33,13 @@ static void lower_random(kq_call *call, kq_term_kind kind, double offset, double
     kq_set_output(call, 0, kq_cast(build, x, dtype));
 }
 
-void kq_lower_normal(kq_call *call)
+void kq_lower_normal(kq_op_call *call)
 {
     double mean = kq_attr_number(call, "mean", 0);
     lower_random(call, KQ_TERM_NORMAL, mean, kq_attr_number(call, "scale", 1));
 }
 
-void kq_lower_uniform(kq_call *call)
+void kq_lower_uniform(kq_op_call *call)
 {
     double low = kq_attr_number(call, "low", 0);
     lower_random(call, KQ_TERM_UNIFORM, low, kq_attr_number(call, "high", 1) - low);

@@ -1,13 +1,13 @@
 #include "kernels/ops/lowerings.h"
 
 typedef struct {
-    kq_call *call;
+    kq_op_call *call;
     kq_builder *build;
     kq_view x;
     unsigned axes;
 } reduction;
 
-static reduction begin(kq_call *call)
+static reduction begin(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     kq_integers axes = kq_known_integers(call, 1);
@@ -17,7 +17,7 @@ static reduction begin(kq_call *call)
     return (reduction){call, call->build, kq_widen(call->build, x), call->build->failed ? 0 : mask};
 }
 
-static void finish(kq_call *call, kq_view result, unsigned axes, kq_dtype dtype)
+static void finish(kq_op_call *call, kq_view result, unsigned axes, kq_dtype dtype)
 {
     result = kq_cast(call->build, result, dtype);
     bool keeps = kq_attr_flag(call, "keepdims", true);
@@ -39,44 +39,44 @@ static kq_view sum_of_squares(const reduction *r)
     return fold(r, kq_binary(r->build, KQ_Mul, r->x, r->x));
 }
 
-void kq_lower_reduce(kq_call *call)
+void kq_lower_reduce(kq_op_call *call)
 {
     reduction r = begin(call);
     end(&r, fold(&r, r.x));
 }
 
-void kq_lower_reduce_mean(kq_call *call)
+void kq_lower_reduce_mean(kq_op_call *call)
 {
     reduction r = begin(call);
     end(&r, kq_mean(r.build, r.x, r.axes));
 }
 
-void kq_lower_reduce_l1(kq_call *call)
+void kq_lower_reduce_l1(kq_op_call *call)
 {
     reduction r = begin(call);
     end(&r, fold(&r, kq_unary(r.build, KQ_Abs, r.x)));
 }
 
-void kq_lower_reduce_l2(kq_call *call)
+void kq_lower_reduce_l2(kq_op_call *call)
 {
     reduction r = begin(call);
     end(&r, kq_unary(r.build, KQ_Sqrt, sum_of_squares(&r)));
 }
 
-void kq_lower_reduce_sum_square(kq_call *call)
+void kq_lower_reduce_sum_square(kq_op_call *call)
 {
     reduction r = begin(call);
     end(&r, sum_of_squares(&r));
 }
 
-void kq_lower_reduce_log_sum(kq_call *call)
+void kq_lower_reduce_log_sum(kq_op_call *call)
 {
     reduction r = begin(call);
     end(&r, kq_unary(r.build, KQ_Log, fold(&r, r.x)));
 }
 
 /* Subtracts the maximum first so that nothing overflows, unless it is infinite itself. */
-void kq_lower_reduce_log_sum_exp(kq_call *call)
+void kq_lower_reduce_log_sum_exp(kq_op_call *call)
 {
     reduction r = begin(call);
     kq_view most = kq_reduce(r.build, KQ_Max, r.x, r.axes);
@@ -87,7 +87,7 @@ void kq_lower_reduce_log_sum_exp(kq_call *call)
 }
 
 /* The first or last position that holds the extreme. As in NumPy, NaN beats every number. */
-void kq_lower_arg_extreme(kq_call *call)
+void kq_lower_arg_extreme(kq_op_call *call)
 {
     kq_builder *build = call->build;
     kq_view x = kq_input_at(call, 0);

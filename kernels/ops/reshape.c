@@ -1,12 +1,12 @@
 /* Ops that keep all elements and change how they are addressed. */
 #include "kernels/ops/lowerings.h"
 
-void kq_lower_identity(kq_call *call)
+void kq_lower_identity(kq_op_call *call)
 {
     call->values[call->step->outputs[0]] = call->values[call->step->inputs[0]];
 }
 
-void kq_lower_reshape(kq_call *call)
+void kq_lower_reshape(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     kq_integers dims = kq_known_integers(call, 1);
@@ -32,7 +32,7 @@ void kq_lower_reshape(kq_call *call)
     kq_set_output(call, 0, kq_reshape(call->build, x, shape));
 }
 
-void kq_lower_flatten(kq_call *call)
+void kq_lower_flatten(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     int64_t asked = kq_attr_integer(call, "axis", 1);
@@ -43,7 +43,7 @@ void kq_lower_flatten(kq_call *call)
     kq_set_output(call, 0, kq_reshape(call->build, x, shape));
 }
 
-void kq_lower_squeeze(kq_call *call)
+void kq_lower_squeeze(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     kq_integers axes = kq_known_integers(call, 1);
@@ -57,7 +57,7 @@ void kq_lower_squeeze(kq_call *call)
     kq_set_output(call, 0, kq_drop_axes(x, mask));
 }
 
-void kq_lower_unsqueeze(kq_call *call)
+void kq_lower_unsqueeze(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     kq_integers axes = kq_known_integers(call, 1);
@@ -69,7 +69,7 @@ void kq_lower_unsqueeze(kq_call *call)
     kq_set_output(call, 0, x);
 }
 
-void kq_lower_transpose(kq_call *call)
+void kq_lower_transpose(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     int rank = x.shape.rank;
@@ -88,7 +88,7 @@ void kq_lower_transpose(kq_call *call)
     kq_set_output(call, 0, kq_permute(x, order));
 }
 
-void kq_lower_expand(kq_call *call)
+void kq_lower_expand(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     kq_integers dims = kq_known_integers(call, 1);

@@ -18,7 +18,7 @@ static kq_view slice_axis(kq_view x, int axis, int64_t start, int64_t end, int64
     return kq_slice(x, axis, start, MAX(count, 0), step);
 }
 
-void kq_lower_slice(kq_call *call)
+void kq_lower_slice(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     kq_integers starts = kq_known_integers(call, 1);
@@ -44,7 +44,7 @@ void kq_lower_slice(kq_call *call)
     kq_set_output(call, 0, x);
 }
 
-static kq_integers split_lengths(kq_call *call, int64_t length)
+static kq_integers split_lengths(kq_op_call *call, int64_t length)
 {
     int count = (int)call->step->output_count;
     if (kq_attr_integer(call, "num_outputs", count) != count)
@@ -58,7 +58,7 @@ static kq_integers split_lengths(kq_call *call, int64_t length)
     return lengths;
 }
 
-void kq_lower_split(kq_call *call)
+void kq_lower_split(kq_op_call *call)
 {
     kq_view x = kq_input_at(call, 0);
     int axis = kq_axis(call, kq_attr_integer(call, "axis", 0), x.shape.rank);
@@ -76,7 +76,7 @@ void kq_lower_split(kq_call *call)
                        call->step->output_count, length);
 }
 
-void kq_lower_concat(kq_call *call)
+void kq_lower_concat(kq_op_call *call)
 {
     kq_view first = kq_input_at(call, 0);
     if (!kq_attr(call, "axis"))

@@ -15,7 +15,7 @@ enum {
 static kq_view aligned_copy(kq_builder *build, kq_view x)
 {
     kq_view copy = kq_new_tensor(build, x.dtype, x.shape);
-    kq_block *block = kq_plan_block(build->plan, copy.block);
+    kq_plan_block *block = kq_plan_block(build->plan, copy.block);
     block->size = kq_round_up(block->size, KQ_BLOCK_ALIGNMENT);
     kq_assign(build, copy, x);
     return copy;
@@ -29,7 +29,7 @@ static bool is_aligned(const kq_builder *build, kq_view x)
            kq_plan_block(build->plan, x.block)->size % KQ_BLOCK_ALIGNMENT == 0;
 }
 
-static kq_view zeroed_output(kq_call *call, size_t index)
+static kq_view zeroed_output(kq_op_call *call, size_t index)
 {
     kq_builder *build = call->build;
     const json_t *type = json_array_get(kq_attr(call, "out_types"), index);
@@ -42,7 +42,7 @@ static kq_view zeroed_output(kq_call *call, size_t index)
     return aligned_copy(build, kq_expand(build, kq_scalar(dtype, 0), shape));
 }
 
-static kq_node *connect_tensors(kq_call *call, kq_node_kind kind)
+static kq_node *connect_tensors(kq_op_call *call, kq_node_kind kind)
 {
     const kq_step *step = call->step;
     size_t count = step->input_count + step->output_count;
@@ -64,14 +64,14 @@ static kq_node *connect_tensors(kq_call *call, kq_node_kind kind)
     return node;
 }
 
-static void check_identifier(kq_call *call, const char *attr)
+static void check_identifier(kq_op_call *call, const char *attr)
 {
     const char *name = json_string_value(kq_attr(call, attr));
     if (!name || !*name || name[strspn(name, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_")])
         kq_refuse_attr(call, attr, "a name of letters, digits and \"_\"");
 }
 
-static void check_sources(kq_call *call)
+static void check_sources(kq_op_call *call)
 {
     const json_t *sources = json_object_get(call->build->plan->pipeline->root, "sources");
     const json_t *headers = kq_attr(call, "headers");
@@ -86,7 +86,7 @@ static void check_sources(kq_call *call)
         kq_refuse_attr(call, "headers", "a list of paths");
 }
 
-static void read_geometry(kq_call *call, kq_kernel *kernel)
+static void read_geometry(kq_op_call *call, kq_kernel *kernel)
 {
     kq_integers threads = kq_attr_integers(call, "threads");
     kq_integers block = kq_attr_integers(call, "block");
@@ -113,7 +113,7 @@ static void read_geometry(kq_call *call, kq_kernel *kernel)
     }
 }
 
-static int read_integer(kq_call *call, const char *attr, const json_t *value, int64_t least,
+static int read_integer(kq_op_call *call, const char *attr, const json_t *value, int64_t least,
                         int64_t most)
 {
     kq_error problem;
@@ -126,7 +126,7 @@ static int read_integer(kq_call *call, const char *attr, const json_t *value, in
     return call->build->failed ? 0 : (int)number;
 }
 
-static int find_operand(const kq_call *call, const char *name)
+static int find_operand(const kq_op_call *call, const char *name)
 {
     const kq_step *step = call->step;
     for (size_t i = 0; name && i < step->input_count + step->output_count; i++) {
@@ -138,7 +138,7 @@ static int find_operand(const kq_call *call, const char *name)
     return -1;
 }
 
-static kq_kernel_arg read_arg(kq_call *call, const kq_node *node, const json_t *arg)
+static kq_kernel_arg read_arg(kq_op_call *call, const kq_node *node, const json_t *arg)
 {
     const char *name = json_string_value(arg);
     int operand = find_operand(call, name);
@@ -153,7 +153,7 @@ static kq_kernel_arg read_arg(kq_call *call, const kq_node *node, const json_t *
     return (kq_kernel_arg){KQ_ARG_INTEGER, read_integer(call, context, arg, INT32_MIN, INT32_MAX)};
 }
 
-void kq_lower_kernel(kq_call *call)
+void kq_lower_kernel(kq_op_call *call)
 {
     check_sources(call);
     check_identifier(call, "entry");
@@ -174,7 +174,7 @@ void kq_lower_kernel(kq_call *call)
         node->args[i] = read_arg(call, node, json_array_get(args, i));
 }
 
-void kq_lower_plugin(kq_call *call)
+void kq_lower_plugin(kq_op_call *call)
 {
     check_identifier(call, "plugin");
     if (kq_attr(call, "batch") && !json_is_boolean(kq_attr(call, "batch")))

@@ -21,7 +21,7 @@ static void add_port(kq_ports *ports, const char *name, kq_view x)
 
 static kq_view place(lowering *self, const kq_symbol *value, kq_space space, kq_shape shape)
 {
-    kq_block block = {space, kq_tensor_bytes(value->dtype, &shape), value->offset};
+    kq_plan_block block = {space, kq_tensor_bytes(value->dtype, &shape), value->offset};
     return kq_view_of_block(kq_new_block(&self->build, block), value->dtype, shape);
 }
 
@@ -86,7 +86,7 @@ static bool declare(lowering *self, const kq_symbol *value, kq_planned *planned)
 static bool lower_step(lowering *self, size_t index)
 {
     self->build.step = index;
-    kq_call call = {&self->build, &self->pipeline->steps[index], self->values};
+    kq_op_call call = {&self->build, &self->pipeline->steps[index], self->values};
     return kq_op_lower(&call) || kq_fail_in_step(self->pipeline, index, self->build.err);
 }
 
@@ -167,7 +167,7 @@ kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error 
     kq_plan *plan = g_new(kq_plan, 1);
     *plan = (kq_plan){.pipeline = pipeline,
                       .layout = g_new0(kq_layout, 1),
-                      .blocks = g_array_new(false, false, sizeof(kq_block)),
+                      .blocks = g_array_new(false, false, sizeof(kq_plan_block)),
                       .nodes = g_ptr_array_new_with_free_func(kq_node_free),
                       .failures = g_ptr_array_new_with_free_func(g_free)};
     lowering self = {.build = {.plan = plan, .scope = pipeline->largest, .err = err},
