@@ -15,7 +15,7 @@ enum {
 static kq_view aligned_copy(kq_builder *build, kq_view x)
 {
     kq_view copy = kq_new_tensor(build, x.dtype, x.shape);
-    kq_plan_block *block = kq_plan_block(build->plan, copy.block);
+    kq_allocation *block = kq_plan_block(build->plan, copy.block);
     block->size = kq_round_up(block->size, KQ_BLOCK_ALIGNMENT);
     kq_assign(build, copy, x);
     return copy;

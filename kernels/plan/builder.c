@@ -19,7 +19,7 @@ void kq_build_error(kq_builder *build, const char *format, ...)
     build->failed = true;
 }
 
-int kq_new_block(kq_builder *build, kq_plan_block block)
+int kq_new_block(kq_builder *build, kq_allocation block)
 {
     g_array_append_val(build->plan->blocks, block);
     return (int)build->plan->blocks->len - 1;
@@ -30,7 +30,7 @@ kq_view kq_new_tensor(kq_builder *build, kq_dtype dtype, kq_shape shape)
     build->failed = build->failed || !kq_shape_check(&shape, build->err);
     for (int axis = 0; build->failed && axis < shape.rank; axis++)
         shape.dims[axis] = 1;
-    kq_plan_block block = {.space = KQ_SPACE_SCRATCH, .size = kq_tensor_bytes(dtype, &shape)};
+    kq_allocation block = {.space = KQ_SPACE_SCRATCH, .size = kq_tensor_bytes(dtype, &shape)};
     return kq_view_of_block(kq_new_block(build, block), dtype, shape);
 }
 

@@ -32,7 +32,7 @@ kq_view kq_expand(kq_builder *build, kq_view x, kq_shape shape);
 
 /* Memory. */
 
-int kq_new_block(kq_builder *build, kq_plan_block block);
+int kq_new_block(kq_builder *build, kq_allocation block);
 kq_view kq_new_tensor(kq_builder *build, kq_dtype dtype, kq_shape shape);
 bool kq_is_shared(const kq_builder *build, kq_view x);
 void kq_assign(kq_builder *build, kq_view target, kq_view x);

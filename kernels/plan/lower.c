@@ -21,7 +21,7 @@ static void add_port(kq_ports *ports, const char *name, kq_view x)
 
 static kq_view place(lowering *self, const kq_symbol *value, kq_space space, kq_shape shape)
 {
-    kq_plan_block block = {space, kq_tensor_bytes(value->dtype, &shape), value->offset};
+    kq_allocation block = {space, kq_tensor_bytes(value->dtype, &shape), value->offset};
     return kq_view_of_block(kq_new_block(&self->build, block), value->dtype, shape);
 }
 
@@ -167,7 +167,7 @@ kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error 
     kq_plan *plan = g_new(kq_plan, 1);
     *plan = (kq_plan){.pipeline = pipeline,
                       .layout = g_new0(kq_layout, 1),
-                      .blocks = g_array_new(false, false, sizeof(kq_plan_block)),
+                      .blocks = g_array_new(false, false, sizeof(kq_allocation)),
                       .nodes = g_ptr_array_new_with_free_func(kq_node_free),
                       .failures = g_ptr_array_new_with_free_func(g_free)};
     lowering self = {.build = {.plan = plan, .scope = pipeline->largest, .err = err},

@@ -36,7 +36,7 @@ static size_t take_scratch(placer *self, size_t size, size_t now, size_t last_us
 
 static void place_block(placer *self, int index, size_t now)
 {
-    kq_plan_block *block = kq_plan_block(self->plan, index);
+    kq_allocation *block = kq_plan_block(self->plan, index);
     if (self->placed[index] || kq_block_is_shared(block))
         return;
     size_t size = kq_round_up(block->size, KQ_BLOCK_ALIGNMENT);

@@ -59,7 +59,7 @@ void kq_plan_free(kq_plan *plan)
 
 size_t kq_plan_bytes(const kq_plan *plan)
 {
-    size_t bytes = sizeof *plan + plan->blocks->len * sizeof(kq_plan_block);
+    size_t bytes = sizeof *plan + plan->blocks->len * sizeof(kq_allocation);
     for (size_t i = 0; i < plan->nodes->len; i++) {
         const kq_node *node = plan->nodes->pdata[i];
         bytes += sizeof *node + node->operand_count * sizeof(kq_operand) +
@@ -70,7 +70,7 @@ size_t kq_plan_bytes(const kq_plan *plan)
 
 kq_place kq_frame_block(const kq_frame *frame, int block)
 {
-    const kq_plan_block *found = kq_plan_block(frame->plan, block);
+    const kq_allocation *found = kq_plan_block(frame->plan, block);
     if (kq_block_is_shared(found))
         return (kq_place){frame->spaces[found->space] + found->offset, 0};
     return (kq_place){frame->spaces[found->space] + found->offset * frame->capacity, found->size};

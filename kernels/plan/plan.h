@@ -42,7 +42,7 @@ typedef struct {
     kq_space space;
     size_t size;
     size_t offset; /* for a batch of one */
-} kq_plan_block;
+} kq_allocation;
 
 /* A tensor as a strided window on a block, or, with no block, one number in every element. */
 typedef struct {
@@ -153,7 +153,7 @@ typedef struct {
 typedef struct {
     const kq_pipeline *pipeline;
     kq_layout *layout;
-    GArray *blocks;      /* of kq_plan_block */
+    GArray *blocks;      /* of kq_allocation */
     GPtrArray *nodes;    /* of kq_node, in the order of execution */
     GPtrArray *failures; /* the reasons of KQ_TERM_REQUIRE */
     /* The block of each port. Backends fill inputs and states before the first node. */
@@ -181,12 +181,12 @@ int kq_node_add_operand(kq_node *node, kq_view view, bool written); /* These ret
 int kq_node_add_term(kq_node *node, kq_term term);
 void kq_node_free(void *node);
 
-static inline kq_plan_block *kq_plan_block(const kq_plan *plan, int index)
+static inline kq_allocation *kq_plan_block(const kq_plan *plan, int index)
 {
-    return &g_array_index(plan->blocks, kq_plan_block, index);
+    return &g_array_index(plan->blocks, kq_allocation, index);
 }
 
-static inline bool kq_block_is_shared(const kq_plan_block *block)
+static inline bool kq_block_is_shared(const kq_allocation *block)
 {
     return block->space < KQ_SPACE_INPUTS;
 }
