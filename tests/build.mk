@@ -5,6 +5,7 @@ LAYERS_common := common
 LAYERS_journal := journal common
 LAYERS_kernels := kernels common
 LAYERS_broker := broker worker journal kernels common
+LAYERS_simulator := $(LAYERS_broker)
 LAYERS_worker := worker kernels common
 LAYERS_client := client common
 LAYERS_tools := tools client broker worker journal kernels common
