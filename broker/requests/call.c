@@ -76,25 +76,6 @@ bool kq_call_check_queue(const kq_call *call, kq_bytes name, kq_error *err)
                    KQ_MAX_QUEUES);
 }
 
-static bool check_limit(const char *unit, uint64_t held, uint64_t added, uint64_t limit,
-                        kq_error *err)
-{
-    if (added > limit)
-        return kq_fail(err, KQ_ERR_TOO_LARGE,
-                       "the request adds %" PRIu64 " %s; the whole queue may hold %" PRIu64, added,
-                       unit, limit);
-    return held + added <= limit ||
-           kq_fail(err, KQ_ERR_FULL, "the queue holds %" PRIu64 " %s, and its limit is %" PRIu64,
-                   held, unit, limit);
-}
-
-bool kq_call_check_room(const kq_call *call, uint64_t jobs, uint64_t bytes, kq_error *err)
-{
-    const kq_core *core = call->core;
-    return check_limit("jobs", g_hash_table_size(core->jobs), jobs, core->options.max_jobs, err) &&
-           check_limit("bytes", core->queued_bytes, bytes, core->options.max_bytes, err);
-}
-
 void kq_pack_ports(kq_buffer *out, const kq_ports *ports, const void *bytes)
 {
     kq_pack_map(out, ports->count);

@@ -55,8 +55,5 @@ uint64_t *kq_call_read_ids(kq_call *call, kq_list list, const char *field, kq_er
 /* Fails unless the queue exists or there is room for one more. */
 bool kq_call_check_queue(const kq_call *call, kq_bytes name, kq_error *err);
 
-/* Fails if that many more jobs and bytes would pass the limits on what is queued. */
-bool kq_call_check_room(const kq_call *call, uint64_t jobs, uint64_t bytes, kq_error *err);
-
 /* Packs a map of name to tensor, from packed bytes. */
 void kq_pack_ports(kq_buffer *out, const kq_ports *ports, const void *bytes);

@@ -123,26 +123,20 @@ static uint64_t retry(kq_call *call, uint64_t id)
     return kq_ledger_retry(core->ledger, id);
 }
 
+/* A full queue does not refuse a retry, which may be just what lets a blocked stream drain. */
 bool kq_handle_retry(kq_call *call, kq_error *err)
 {
     selection chosen;
     uint64_t *ids = read_selection(call, false, &chosen, err);
     if (!ids)
         return false;
-    uint64_t new_count = 0;
-    uint64_t new_bytes = 0;
     for (size_t i = 0; i < chosen.ids.count; i++) {
         kq_event event;
         if (!read_retryable(call->core, ids[i], &event, err)) {
             call->job_at_fault = (int64_t)i;
             return false;
         }
-        bool is_new = kq_ledger_retry(call->core->ledger, ids[i]) == 0;
-        new_count += is_new;
-        new_bytes += is_new ? event.accepted.inputs.size : 0;
     }
-    if (new_count && !kq_call_check_room(call, new_count, new_bytes, err))
-        return false;
     for (size_t i = 0; i < chosen.ids.count; i++)
         ids[i] = retry(call, ids[i]);
     kq_pack_ids(kq_key(&call->reply, "ids"), ids, chosen.ids.count);

@@ -189,6 +189,24 @@ static bool check_sequence(intake *in, kq_error *err)
     return true;
 }
 
+static bool check_limit(const char *unit, uint64_t held, uint64_t added, uint64_t limit,
+                        kq_error *err)
+{
+    if (added > limit)
+        return kq_fail(err, KQ_ERR_TOO_LARGE,
+                       "the request adds %" PRIu64 " %s; the whole queue may hold %" PRIu64, added,
+                       unit, limit);
+    return held + added <= limit ||
+           kq_fail(err, KQ_ERR_FULL, "the queue holds %" PRIu64 " %s, and its limit is %" PRIu64,
+                   held, unit, limit);
+}
+
+static bool check_room(const kq_core *core, uint64_t jobs, uint64_t bytes, kq_error *err)
+{
+    return check_limit("jobs", g_hash_table_size(core->jobs), jobs, core->options.max_jobs, err) &&
+           check_limit("bytes", core->queued_bytes, bytes, core->options.max_bytes, err);
+}
+
 static bool draft_all(intake *in, kq_error *err)
 {
     kq_list jobs = in->request.jobs;
@@ -203,7 +221,7 @@ static bool draft_all(intake *in, kq_error *err)
         }
     }
     return in->new_count == 0 || (kq_call_check_queue(in->call, in->request.queue, err) &&
-                                  kq_call_check_room(in->call, in->new_count, in->new_bytes, err));
+                                  check_room(in->call->core, in->new_count, in->new_bytes, err));
 }
 
 static uint64_t *accept_all(intake *in)

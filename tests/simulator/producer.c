@@ -260,6 +260,8 @@ static void learn_result(sim_producer *producer, sim_job *job, const kq_value *r
     learn_id(producer, job, number_in(result, "id"));
     if (status == KQ_UNKNOWN)
         sim_complain(producer->world, "job %" PRIu64 " was acknowledged and lost", job->id);
+    if (status == KQ_QUEUED)
+        g_snprintf(job->reason, sizeof job->reason, "%.*s", KQ_TEXT(kq_value_bytes(kq_value_find(result, "reason"))));
     if (status < KQ_DONE)
         return;
     uint64_t output = status == KQ_DONE ? scalar_in(kq_value_find(result, "outputs"), "y") : 0;

@@ -95,6 +95,18 @@ static void cause_outage(sim_world *world)
     }
 }
 
+static void complain_of_stall(sim_world *world)
+{
+    const GArray *jobs = sim_producer_jobs(world->producer);
+    g_autoptr(GString) text = g_string_new("the story never ended");
+    for (guint i = 0; i < jobs->len; i++) {
+        const sim_job *job = &g_array_index(jobs, sim_job, i);
+        if (!job->status)
+            g_string_append_printf(text, "\njob %" G_GUINT64_FORMAT ": %s", job->id, job->reason);
+    }
+    sim_complain(world, "%s", text->str);
+}
+
 static void tell_story(sim_world *world)
 {
     int stormy_steps = 500 + sim_below(world, 4000);
@@ -114,7 +126,7 @@ static void tell_story(sim_world *world)
         if (step % 64 == 0 && world->broker.core && sim_producer_is_done(world->producer))
             return;
         if (step == MAX_CALM_STEPS)
-            sim_complain(world, "the jobs never finished");
+            complain_of_stall(world);
     }
 }
 

@@ -65,6 +65,7 @@ typedef struct {
     bool may_expire;
     bool has_parent;
     bool is_retry;
+    char reason[80]; /* why it last waited */
 } sim_job;
 
 typedef struct sim_producer sim_producer;
