@@ -97,7 +97,7 @@ bool kq_client_read_refusal(const kq_value *refusal, kernq_error *out)
     wire_refusal wire = {0};
     if (!kq_record_pick_map(KQ_SCHEMA(refusal_fields), refusal, &wire, &err))
         return kq_client_fail(out, KERNQ_IO, "the broker's refusal: %s", err.message);
-    g_autofree char *code = g_strndup(wire.code.data, wire.code.size);
+    g_autofree char *code = kq_bytes_to_string(wire.code);
     kq_client_fail(out, export_code(kq_code_from_name(code)), "%.*s", KQ_TEXT(wire.message));
     if (wire.job.given)
         out->job = (ptrdiff_t)wire.job.value;

@@ -1,7 +1,10 @@
 """kernq bench"""
 
+import json
+import signal
+
 import pytest
-from harness import DEVICE
+from harness import DEVICE, stop, wait_until
 
 
 @pytest.mark.parametrize(
@@ -27,3 +30,24 @@ def test_a_benchmark_uses_its_own_folder_unless_told_to_connect(queue):
     assert queue.status()["jobs"]["done"] == 0
     queue.cli("bench", "gru", "--jobs", 20, "--connect", queue.endpoint)
     assert queue.status()["jobs"]["done"] > 20
+
+
+def test_the_client_rides_out_broker_crashes_and_adds_no_job_twice(queue):
+    arguments = ["gru", "--jobs", 60_000, "--streams", 10, "--window", 3000]
+    bench = queue.spawn("bench", *arguments, "--connect", queue.endpoint, "--json")
+    for done in 5000, 15_000, 25_000:
+        wait_until(lambda done=done: queue.status()["jobs"]["done"] >= done)
+        queue.restart_broker()
+    report = json.load(bench.stdout)
+    counts = queue.status()["jobs"]
+    assert counts["done"] == sum(counts.values()) == report["jobs"] + report["warm_up_jobs"]
+
+
+def test_an_interrupted_benchmark_leaves_nothing_behind(folder):
+    parent = folder.scratch / "disk"
+    parent.mkdir()
+    folder.environment["TMPDIR"] = str(parent)
+    bench = folder.spawn("bench", "option", "--jobs", 10**7, "--window", 2, "--device", DEVICE)
+    wait_until(lambda: list(parent.glob("*/broker.sock")))
+    assert stop(bench, signal.SIGINT) == 1
+    assert list(parent.iterdir()) == []

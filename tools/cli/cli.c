@@ -1,7 +1,9 @@
 #include "tools/cli/cli.h"
 
 #include "client/convert.h"
+#include "common/socket.h"
 #include "tools/cli/print.h"
+#include "tools/cli/settings.h"
 
 #define CONNECT_MS 1000
 
@@ -13,6 +15,12 @@ void kq_cli_clear(kq_cli *cli)
     kq_unpacker_free(&cli->unpacker);
     g_free(cli->dir);
     g_free(cli->endpoint);
+}
+
+void kq_cli_use_own_broker(kq_cli *cli)
+{
+    g_free(cli->endpoint);
+    cli->endpoint = kq_endpoint_choose(kq_settings_broker().endpoint, cli->dir);
 }
 
 kernq_client *kq_cli_client(kq_cli *cli, kq_error *err)

@@ -50,6 +50,9 @@ typedef struct {
 
 void kq_cli_clear(kq_cli *cli);
 
+/* For verbs that start a broker: the endpoint becomes that of --listen, or the folder's. */
+void kq_cli_use_own_broker(kq_cli *cli);
+
 /* Opened on first use, and closed with `cli`. */
 kernq_client *kq_cli_client(kq_cli *cli, kq_error *err);
 

@@ -51,6 +51,7 @@ static bool start_up(kq_local_queue *queue, kq_cli *cli, kq_error *err)
     g_strv_builder_add_many(builder, "--quiet", "--json", "--dir", cli->dir, NULL);
     g_auto(GStrv) command = g_strv_builder_end(builder);
     int output_fd;
+    kq_cli_use_own_broker(cli);
     queue->pid = kq_child_start(command, &(kq_child_options){SIGTERM, &output_fd, 0}, err);
     if (!queue->pid)
         return false;

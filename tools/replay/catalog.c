@@ -59,7 +59,7 @@ bool kq_replay_note_platform(kq_replay_catalog *catalog, const kq_platform_event
 {
     if (!check_is_next(catalog->platforms, event->number, "platform", err))
         return false;
-    g_ptr_array_add(catalog->platforms, g_strdup_printf("%.*s", KQ_TEXT(event->text)));
+    g_ptr_array_add(catalog->platforms, kq_bytes_to_string(event->text));
     return true;
 }
 

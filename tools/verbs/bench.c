@@ -14,7 +14,7 @@
 #include "tools/cli/settings.h"
 #include "tools/verbs/verbs.h"
 
-#define SCRATCH_FOLDER "/var/tmp/kernq-bench-XXXXXX" /* /tmp is often in memory */
+#define SCRATCH_PARENT "/var/tmp" /* /tmp is often in memory */
 #define USUAL_HEARTBEAT_US (500 * KQ_MS)
 #define MAX_JOBS 1000000000
 #define LONE_JOBS 5000       /* by default, with a window of 1 */
@@ -208,7 +208,8 @@ static void note_interrupt(int number G_GNUC_UNUSED)
 /* The first Ctrl-C ends the run in good order, so that its gigabytes are not left behind. */
 static bool use_scratch_folder(kq_cli *cli, kq_error *err)
 {
-    g_autofree char *dir = g_strdup(SCRATCH_FOLDER);
+    const char *parent = g_getenv("TMPDIR") ? g_get_tmp_dir() : SCRATCH_PARENT;
+    g_autofree char *dir = g_build_filename(parent, "kernq-bench-XXXXXX", NULL);
     if (!g_mkdtemp(dir))
         return kq_fail_errno(err, "make the folder %s", dir);
     g_free(cli->dir);
@@ -259,9 +260,8 @@ const kq_verb kq_verb_bench = {
     .min_arguments = 1,
     .max_arguments = 1,
     .summary = "Measure jobs from submit to result in hand",
-    .details =
-        "Starts its own queue in a new folder under /var/tmp and removes it afterwards. With\n"
-        "  --dir it uses that folder and keeps it; with --connect, that broker.",
+    .details = "Starts its own queue in a new folder under $TMPDIR or /var/tmp, and removes it.\n"
+               "  With --dir it uses that folder and keeps it; with --connect, that broker.",
     .example = "kernq bench score --jobs 1000000 --keys",
     .options = {options, kq_device_name_options, kq_broker_options, kq_worker_limit_options,
                 kq_device_tuning_options},

@@ -1,7 +1,6 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "common/socket.h"
 #include "tools/cli/print.h"
 #include "tools/cli/settings.h"
 #include "tools/verbs/verbs.h"
@@ -24,8 +23,7 @@ static bool run(kq_cli *cli, kq_error *err)
     options.dir = cli->dir;
     options.on_ready = announce;
     options.data = cli;
-    g_free(cli->endpoint);
-    cli->endpoint = kq_endpoint_choose(options.endpoint, cli->dir);
+    kq_cli_use_own_broker(cli);
     kq_settings_start_log("broker");
     return kq_server_run(&options, err);
 }

@@ -7,13 +7,13 @@
 
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/socket.h"
 #include "tools/cli/children.h"
 #include "tools/cli/print.h"
 #include "tools/cli/settings.h"
 #include "tools/verbs/verbs.h"
 
 #define READY_POLL_US (5 * KQ_MS)
+#define READY_PATIENCE_MS 1000
 #define FIRST_BACKOFF_US (50 * KQ_MS)
 #define MAX_BACKOFF_US (10 * KQ_SECOND)
 
@@ -153,7 +153,7 @@ static int64_t start_due_children(family *self)
             continue;
         }
         if (is_broker && self->broker_output_fd >= 0)
-            close(self->broker_output_fd);
+            close(g_steal_fd(&self->broker_output_fd));
         member->start_us = kq_clock_us();
         kq_child_options options = {SIGKILL,
                                     .output_fd = is_broker ? &self->broker_output_fd : NULL};
@@ -176,18 +176,21 @@ static bool is_ready(const json_t *workers, pid_t pid)
     return false;
 }
 
+/* Its client is impatient, since a broker that dies now is ours to restart. */
 static bool workers_are_ready(family *self)
 {
-    kq_cli asker = {.endpoint = g_strdup(self->cli->endpoint)};
+    kq_cli *cli = self->cli;
+    kernq_options options = {.endpoint = cli->endpoint, .patience_ms = READY_PATIENCE_MS};
     kq_error unused;
-    asker.client =
-        kernq_open(&(kernq_options){.endpoint = asker.endpoint, .patience_ms = 1000}, NULL);
-    kq_cli_begin(&asker, "status");
-    json_auto_t *status = kq_cli_ask_json(&asker, &unused);
-    kq_cli_clear(&asker);
-    for (size_t i = 1; i < self->count; i++)
-        if (!is_ready(json_object_get(status, "workers"), self->children[i].pid))
+    if (!cli->client)
+        cli->client = kernq_open(&options, NULL);
+    kq_cli_begin(cli, "status");
+    json_auto_t *status = kq_cli_ask_json(cli, &unused);
+    cli->exit_code = KQ_EXIT_OK;
+    for (const child *worker = self->children + 1; worker < self->children + self->count; worker++)
+        if (!worker->is_retired && !is_ready(json_object_get(status, "workers"), worker->pid))
             return false;
+    g_clear_pointer(&cli->client, kernq_close);
     return true;
 }
 
@@ -245,8 +248,7 @@ static bool run(kq_cli *cli, kq_error *err)
     int signal_fd = kq_signals_open(true, err);
     if (signal_fd < 0)
         return false;
-    g_free(cli->endpoint);
-    cli->endpoint = kq_endpoint_choose(kq_settings_broker().endpoint, cli->dir);
+    kq_cli_use_own_broker(cli);
     kq_settings_start_log("up");
 
     family self = {.cli = cli, .devices = devices, .broker_output_fd = -1, .err = err};
