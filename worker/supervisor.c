@@ -12,6 +12,7 @@
 #include "worker/worker.h"
 
 #define OPEN_US (120 * KQ_SECOND)
+#define LOOK_US (100 * KQ_MS) /* at the watch, whose deadline can move closer */
 #define FIRST_RETRY_US (250 * KQ_MS)
 #define MAX_RETRY_US (30 * KQ_SECOND)
 
@@ -160,8 +161,7 @@ static bool tend(supervisor *self, int64_t *next_us, kq_error *err)
     int64_t now_us = kq_clock_us();
     if (!self->executor && now_us >= self->start_us && !start_executor(self, err))
         return false;
-    int64_t deadline_us = self->watch->deadline_us;
-    if (self->executor && !self->overran && now_us >= deadline_us) {
+    if (self->executor && !self->overran && now_us >= self->watch->deadline_us) {
         self->overran = true;
         kill(self->executor, SIGKILL);
     }
@@ -170,9 +170,7 @@ static bool tend(supervisor *self, int64_t *next_us, kq_error *err)
     /* With no broker there is nothing to hand over, and what is running would be refused. */
     self->finished |=
         self->draining && (self->disconnected || (self->fault && !self->watch->opened));
-    if (!self->executor)
-        deadline_us = self->start_us;
-    *next_us = self->overran && self->executor ? self->beat_us : MIN(self->beat_us, deadline_us);
+    *next_us = MIN(self->beat_us, now_us + LOOK_US);
     return true;
 }
 
