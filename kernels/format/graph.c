@@ -105,11 +105,19 @@ static bool read_default(kq_pipeline *pipeline, size_t index, const kq_symbol *v
     return kq_json_elements(values, value->dtype, kq_shape_count(&value->shape), elements, err);
 }
 
+/* Only the commands that read sound files act on it. */
+static bool check_sample_rate(const json_t *rate, kq_error *err)
+{
+    return !rate || kq_json_integer(rate, 1, INT32_MAX, &(int64_t){0}, err) ||
+           kq_fail_in(err, "sample_rate");
+}
+
 static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
 {
     kq_symbol value = {.name = name, .origin = KQ_FROM_INPUT, .spec = spec};
     if (!check_public_name(name, err) ||
-        !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "default"), err) ||
+        !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "default", "sample_rate"), err) ||
+        !check_sample_rate(json_object_get(spec, "sample_rate"), err) ||
         !define(pipeline, value, err))
         return false;
     size_t index = pipeline->signature.input_count++;

@@ -2,6 +2,10 @@
 
 #include <inttypes.h>
 
+#include "common/clock.h"
+#include "common/spelling.h"
+#include "tools/cli/times.h"
+
 /* Where GOption leaves an option before it is checked. */
 typedef struct {
     const kq_option *option;
@@ -66,6 +70,8 @@ static bool store(const raw_option *raw, kq_error *err)
         ((kq_optional *)target)->given = true;
         return kq_options_parse_count(raw->text, 0, raw->option->max,
                                       &((kq_optional *)target)->value, err);
+    case KQ_OPTION_TIME:
+        return kq_parse_time(raw->text, kq_wall_us(), target, err);
     case KQ_OPTION_SIGNED:
         return g_ascii_string_to_signed(raw->text, 10, INT64_MIN, INT64_MAX, target, NULL) ||
                kq_fail(err, KQ_ERR_INVALID, "expected a whole number, got \"%s\"", raw->text);
@@ -92,6 +98,21 @@ static raw_option *add_entry(GOptionContext *context, const kq_option *option)
     return raw;
 }
 
+/* GOption's message ends with the option that it does not know. */
+static bool refuse_option(const GError *problem, const GPtrArray *raws, kq_error *err)
+{
+    const char *dashes = strstr(problem->message, " --");
+    g_autofree char *word = dashes ? g_strndup(dashes + 3, strcspn(dashes + 3, "=")) : NULL;
+    g_autofree const char **names = g_new0(const char *, raws->len + 1);
+    for (size_t i = 0; i < raws->len; i++)
+        names[i] = ((const raw_option *)raws->pdata[i])->option->name;
+    bool is_unknown = word && problem->code == G_OPTION_ERROR_UNKNOWN_OPTION;
+    const char *nearest = is_unknown ? kq_nearest_name(word, names) : NULL;
+    if (nearest)
+        return kq_fail(err, KQ_ERR_INVALID, "%s; did you mean --%s?", problem->message, nearest);
+    return kq_fail(err, KQ_ERR_INVALID, "%s; --help lists the options", problem->message);
+}
+
 bool kq_options_parse(GOptionContext *context, const kq_option *const *groups, char ***arguments,
                       kq_error *err)
 {
@@ -101,7 +122,7 @@ bool kq_options_parse(GOptionContext *context, const kq_option *const *groups, c
         for (const kq_option *option = *groups; option->name; option++)
             g_ptr_array_add(raws, add_entry(context, option));
     if (!g_option_context_parse_strv(context, arguments, &problem))
-        return kq_fail(err, KQ_ERR_INVALID, "%s; --help lists the options", problem->message);
+        return refuse_option(problem, raws, err);
     for (size_t i = 0; i < raws->len; i++) {
         const raw_option *raw = raws->pdata[i];
         if (raw->text && !store(raw, err))

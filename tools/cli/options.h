@@ -13,6 +13,7 @@ typedef enum {
     KQ_OPTION_BYTES,    /* uint64_t, from 1; may end in K, M, G or T */
     KQ_OPTION_OPTIONAL, /* kq_optional, from 0 */
     KQ_OPTION_SIGNED,   /* int64_t */
+    KQ_OPTION_TIME,     /* int64_t: microseconds since 1970; see kq_parse_time */
 } kq_option_type;
 
 /* A group is an array that ends with {0}. */
