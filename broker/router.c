@@ -93,7 +93,7 @@ static size_t receive_one(kq_router *router, kq_core *core)
     kq_frames frames;
     if (!kq_frames_receive(&frames, router->socket))
         return 0;
-    kq_bytes id = kq_frame(&frames, 0);
+    kq_bytes id = kq_message_bytes(&frames.frames[0]);
     address from = {.delimited = frames.count > 2 && kq_frame(&frames, 1).size == 0};
     memcpy(from.id, id.data, MIN(id.size, sizeof from.id));
     kq_bytes head = kq_frame(&frames, 1 + from.delimited);

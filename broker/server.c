@@ -58,9 +58,7 @@ static bool serve(server *self, const kq_server_options *options, const char *en
                   kq_error *err)
 {
     self->core = kq_store_core(self->store);
-    kq_core_start(self->core, kq_clock_us(), kq_wall_us());
-    if (!kq_store_flush(self->store, err))
-        return false;
+
     self->router = kq_router_open(endpoint, err);
     if (!self->router)
         return false;

@@ -82,6 +82,12 @@ static bool open_files(kq_store *store, uint64_t segment_bytes, const kq_core_op
     return recover(store, options, &index_damaged, err);
 }
 
+static bool begin_epoch(kq_store *store, kq_error *err)
+{
+    kq_core_start(store->core, kq_clock_us(), kq_wall_us());
+    return kq_index_check(store->index, err) && kq_journal_sync(store->journal, err);
+}
+
 kq_store *kq_store_open(const char *dir, uint64_t segment_bytes, const kq_core_options *options,
                         kq_error *err)
 {
@@ -93,7 +99,7 @@ kq_store *kq_store_open(const char *dir, uint64_t segment_bytes, const kq_core_o
     store->lock_fd = lock_fd;
     store->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (!(store->wake_fd >= 0 || kq_fail_errno(err, "eventfd")) ||
-        !open_files(store, segment_bytes, options, err)) {
+        !open_files(store, segment_bytes, options, err) || !begin_epoch(store, err)) {
         kq_store_close(store);
         return NULL;
     }
@@ -219,7 +225,6 @@ bool kq_store_flush(kq_store *store, kq_error *err)
     store->flushing = true;
     while (kq_store_advance(store, &next_us, err)) {
         if (kq_background_count(store->committer) == 0 && !is_indexing(store)) {
-            store->flushing = false;
             return true;
         }
         poll(&(struct pollfd){.fd = store->wake_fd, .events = POLLIN}, 1, -1);

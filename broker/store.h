@@ -6,7 +6,7 @@
 
 typedef struct kq_store kq_store;
 
-/* Claims the folder and recovers. A damaged index is rebuilt from the journal. */
+/* Claims the folder, recovers and begins an epoch. A damaged index is rebuilt from the journal. */
 kq_store *kq_store_open(const char *dir, uint64_t segment_bytes, const kq_core_options *options,
                         kq_error *err);
 void kq_store_close(kq_store *store); /* Accepts NULL. Writes nothing more. */
@@ -24,5 +24,5 @@ bool kq_store_advance(kq_store *store, int64_t *next_us, kq_error *err);
 /* Whether the disk is so far behind that no more should be read for now. */
 bool kq_store_is_behind(const kq_store *store);
 
-/* Waits until everything is durable, a checkpoint included. */
+/* Before closing: waits until everything is durable, a checkpoint included. */
 bool kq_store_flush(kq_store *store, kq_error *err);

@@ -5,11 +5,13 @@
 #include "common/record.h"
 
 /* The order of the fields is the format. A new field goes last, and 0 must be its old meaning. */
+// NOLINTBEGIN(bugprone-macro-parentheses): member designators cannot take them
 #define FIELD(event, member, type) KQ_NAMED_FIELD(#member, kq_event, event.member, type)
 #define TIMES KQ_FIELD(kq_event, time_us, KQ_INT), KQ_FIELD(kq_event, wall_us, KQ_INT)
 #define PAYLOAD(event, member)                                                                     \
     FIELD(event, member.address, KQ_UINT), FIELD(event, member.size, KQ_UINT),                     \
         FIELD(event, member.digest, KQ_UINT)
+// NOLINTEND(bugprone-macro-parentheses)
 
 static const kq_field epoch_fields[] = {
     TIMES,

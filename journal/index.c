@@ -2,16 +2,19 @@
 
 #include <glib.h>
 #include <msgpack.h>
+#include <stdatomic.h>
 #include <unistd.h>
 
 #include "common/digest.h"
+#include "journal/filter.h"
 #include "journal/lmdb_file.h"
 
 #define INDEX_FILE "index.mdb"
 #define MAP_BYTES ((size_t)1 << 40) /* address space only */
 
 enum {
-    ARENA_BYTES = 1 << 20
+    ARENA_BYTES = 1 << 20,
+    KEYS_LEARNED_PER_WRITE = 1 << 22
 };
 
 typedef uint32_t checksum; /* follows each value in the file */
@@ -33,6 +36,12 @@ struct kq_index {
     table changes;
     table frozen;
     kq_error damage;
+
+    /* It learns the file's old keys bit by bit on the writer's thread, so as not to slow a start.
+     */
+    kq_filter *filter;
+    atomic_bool filter_is_whole;
+    kq_buffer next_to_learn;
 };
 
 /* LMDB's order. */
@@ -66,12 +75,19 @@ static void *table_allocate(table *self, size_t size)
     return msgpack_zone_malloc(self->arena, (size + 7) & ~(size_t)7);
 }
 
-static entry *table_add(table *self, kq_bytes key)
+static entry *add_change(kq_index *index, kq_bytes key)
 {
-    entry *added = table_allocate(self, sizeof *added + key.size);
+    entry *added = table_allocate(&index->changes, sizeof *added + key.size);
     *added = (entry){.key = {memcpy(added + 1, key.data, key.size), key.size}};
-    g_hash_table_add(self->entries, added);
+    g_hash_table_add(index->changes.entries, added);
+    if (index->filter)
+        kq_filter_add(index->filter, key);
     return added;
+}
+
+static bool is_surely_absent(const kq_index *index, kq_bytes key)
+{
+    return index->filter_is_whole && !kq_filter_may_have(index->filter, key);
 }
 
 static bool note_damage(kq_index *index, int code)
@@ -94,6 +110,7 @@ kq_index *kq_index_open(const char *dir, kq_error *err)
     index->changes = table_new();
     if (!dir)
         return index;
+    index->filter = kq_filter_new();
     index->path = g_build_filename(dir, INDEX_FILE, NULL);
     if (kq_lmdb_open(&index->file, index->path, KQ_OPEN_CREATE, MAP_BYTES, err) &&
         kq_lmdb_check(mdb_txn_renew(index->file.reader), index->path, err))
@@ -115,6 +132,8 @@ void kq_index_close(kq_index *index)
     kq_lmdb_close(&index->file);
     table_free(&index->changes);
     table_free(&index->frozen);
+    kq_filter_free(index->filter);
+    kq_buffer_free(&index->next_to_learn);
     g_free(index->path);
     g_free(index);
 }
@@ -163,6 +182,8 @@ static bool copy_value(kq_index *index, kq_bytes found, void *value, size_t size
 
 bool kq_index_get(kq_index *index, kq_bytes key, void *value, size_t size)
 {
+    if (is_surely_absent(index, key))
+        return false;
     const entry *changed = table_find(&index->changes, key);
     kq_bytes found = changed ? (kq_bytes){changed->value, changed->size} : find_older(index, key);
     return copy_value(index, found, value, size);
@@ -175,9 +196,10 @@ void *kq_index_edit(kq_index *index, kq_bytes key, size_t size)
         g_assert(changed->size == size);
         return changed->value;
     }
-    kq_bytes older = changed ? (kq_bytes){0} : find_older(index, key);
+    kq_bytes older =
+        changed || is_surely_absent(index, key) ? (kq_bytes){0} : find_older(index, key);
     if (!changed)
-        changed = table_add(&index->changes, key);
+        changed = add_change(index, key);
     changed->size = size;
     changed->value = table_allocate(&index->changes, size);
     if (!copy_value(index, older, changed->value, size))
@@ -188,7 +210,7 @@ void *kq_index_edit(kq_index *index, kq_bytes key, size_t size)
 static entry *change(kq_index *index, kq_bytes key)
 {
     entry *changed = table_find(&index->changes, key);
-    return changed ? changed : table_add(&index->changes, key);
+    return changed ? changed : add_change(index, key);
 }
 
 void kq_index_put(kq_index *index, kq_bytes key, const void *value, size_t size)
@@ -286,11 +308,11 @@ void kq_index_freeze(kq_index *index)
     index->changes = table_new();
 }
 
-static int write_entry(MDB_txn *txn, MDB_cursor *cursor, const entry *changed)
+static int write_entry(MDB_cursor *cursor, const entry *changed)
 {
     MDB_val key = {changed->key.size, (void *)changed->key.data};
     if (!changed->value) {
-        int code = mdb_del(txn, mdb_cursor_dbi(cursor), &key, NULL);
+        int code = mdb_del(mdb_cursor_txn(cursor), mdb_cursor_dbi(cursor), &key, NULL);
         return code == MDB_NOTFOUND ? MDB_SUCCESS : code;
     }
     checksum sum = checksum_of(changed->key, (kq_bytes){changed->value, changed->size});
@@ -306,16 +328,31 @@ static int compare_entries(const void *a, const void *b)
     return compare_keys(*(const entry *const *)a, *(const entry *const *)b);
 }
 
-static int write_sorted(MDB_txn *txn, MDB_dbi dbi, GHashTable *changes)
+static int write_sorted(MDB_cursor *cursor, GHashTable *changes)
 {
     guint count;
     g_autofree void **entries = g_hash_table_get_keys_as_array(changes, &count);
     qsort(entries, count, sizeof *entries, compare_entries);
-    MDB_cursor *cursor; /* closes with the transaction */
-    int code = mdb_cursor_open(txn, dbi, &cursor);
+    int code = MDB_SUCCESS;
     for (guint i = 0; i < count && code == MDB_SUCCESS; i++)
-        code = write_entry(txn, cursor, entries[i]);
+        code = write_entry(cursor, entries[i]);
     return code;
+}
+
+static int learn_old_keys(kq_index *index, MDB_cursor *cursor)
+{
+    kq_buffer *next = &index->next_to_learn;
+    MDB_val key = {next->size, next->data};
+    int code = mdb_cursor_get(cursor, &key, NULL, next->size ? MDB_SET_RANGE : MDB_FIRST);
+    for (int count = 0; code == MDB_SUCCESS && count < KEYS_LEARNED_PER_WRITE; count++) {
+        kq_filter_add(index->filter, (kq_bytes){key.mv_data, key.mv_size});
+        code = mdb_cursor_get(cursor, &key, NULL, MDB_NEXT);
+    }
+    index->filter_is_whole = code == MDB_NOTFOUND;
+    next->size = 0;
+    if (code == MDB_SUCCESS)
+        kq_buffer_append(next, key.mv_data, key.mv_size);
+    return code == MDB_NOTFOUND ? MDB_SUCCESS : code;
 }
 
 /* LMDB leaves a last page unwritten if it was freed at once, which would read as a cut file. */
@@ -330,9 +367,14 @@ static int cover_last_page(const kq_lmdb *file)
 bool kq_index_write(kq_index *index, kq_error *err)
 {
     MDB_txn *txn = NULL;
+    MDB_cursor *cursor = NULL; /* closes with the transaction */
     int code = mdb_txn_begin(index->file.env, NULL, 0, &txn);
     if (code == MDB_SUCCESS)
-        code = write_sorted(txn, index->file.dbi, index->frozen.entries);
+        code = mdb_cursor_open(txn, index->file.dbi, &cursor);
+    if (code == MDB_SUCCESS && !index->filter_is_whole)
+        code = learn_old_keys(index, cursor);
+    if (code == MDB_SUCCESS)
+        code = write_sorted(cursor, index->frozen.entries);
     if (code == MDB_SUCCESS)
         code = mdb_txn_commit(txn);
     else

@@ -7,8 +7,8 @@
 #include "journal/segments.h"
 
 enum {
-    CACHED_BLOCKS = 96, /* durable ones; those that are not yet durable all stay */
-    SPARE_BLOCKS = 32,
+    CACHED_BLOCKS = 64, /* durable ones; those that are not yet durable all stay */
+    SPARE_BLOCKS = 24,
     USUAL_EVENT_BYTES = 256,
 };
 
@@ -231,17 +231,21 @@ bool kq_journal_sync(kq_journal *journal, kq_error *err)
 
 /* ---- Reading ---- */
 
+static uint64_t first_recent(const kq_journal *journal)
+{
+    return journal->end - journal->recent->len;
+}
+
 /* As kq_storage's read, from memory where the block is recent. */
 static bool fetch(kq_journal *journal, kq_address address, kq_block_kind kind, void *out,
                   size_t *size, kq_error *err)
 {
     uint64_t number = kq_address_block(address);
-    uint64_t first_recent = journal->end - journal->recent->len;
     if (number >= journal->end)
         return kq_fail(err, KQ_ERR_CORRUPT, "it lies past the end of the journal");
-    if (number < first_recent)
+    if (number < first_recent(journal))
         return journal->storage->read(journal->storage, address, kind, out, size, err);
-    const kq_block *block = journal->recent->pdata[number - first_recent];
+    const kq_block *block = journal->recent->pdata[number - first_recent(journal)];
     size_t offset = kq_address_offset(address);
     *size = block->kind == kind && offset < block->size ? MIN(*size, block->size - offset) : 0;
     memcpy(out, block->data + offset, *size);
@@ -319,7 +323,9 @@ static bool load_payload(kq_journal *journal, const kq_payload *payload, uint8_t
         if (size == 0)
             return kq_fail(err, KQ_ERR_CORRUPT, "it runs past the end of its block");
     }
-    return payload->size == 0 || kq_digest((kq_bytes){out, payload->size}) == payload->digest ||
+    /* Bytes that have never left memory need no check. */
+    return payload->size == 0 || kq_address_block(payload->address) >= first_recent(journal) ||
+           kq_digest((kq_bytes){out, payload->size}) == payload->digest ||
            kq_fail(err, KQ_ERR_CORRUPT, "the checksum is wrong");
 }
 

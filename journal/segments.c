@@ -17,6 +17,7 @@ enum {
 
 #define MAP_BYTES ((size_t)64 << 30) /* address space only */
 #define MAX_SEGMENT_BYTES (MAP_BYTES / 2)
+#define CACHED_BYTES (8 * KQ_MIB)
 #define GROWTH_BYTES (8 * KQ_MIB)
 
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct {
     uint64_t segment_bytes; /* this and the rest are the writer's */
     uint64_t next_block;
     size_t reserved_bytes;
+    size_t released_bytes;
     int mark_fd;
 } segments;
 
@@ -185,6 +187,7 @@ static bool begin_segment(segments *self, kq_error *err)
     g_array_append_val(self->manifest.segments, self->next_block);
     g_mutex_unlock(&self->lock);
     self->reserved_bytes = 0;
+    self->released_bytes = 0;
     return kq_lmdb_check(mdb_env_sync(fresh->file.env, true), "sync", err) &&
            kq_sync_folder(self->folder, err) &&
            kq_manifest_write(&self->manifest, self->folder, err);
@@ -222,6 +225,19 @@ static int commit_blocks(const kq_lmdb *file, kq_block *const *blocks, size_t co
     return code;
 }
 
+/* Only the newest pages stay in the page cache. Fresh memory for each commit costs more than the
+ * write itself, and would push out everything else that the host has cached. */
+static void release_cache(segments *self)
+{
+    size_t used_bytes = kq_lmdb_used_bytes(&self->last->file);
+    if (used_bytes < self->released_bytes + 2 * CACHED_BYTES)
+        return;
+    size_t end = used_bytes - CACHED_BYTES;
+    posix_fadvise(self->last->file.fd, (off_t)self->released_bytes,
+                  (off_t)(end - self->released_bytes), POSIX_FADV_DONTNEED);
+    self->released_bytes = end;
+}
+
 static bool needs_new_segment(const segments *self)
 {
     return !self->last || (self->next_block > self->last->first_block &&
@@ -238,6 +254,7 @@ static bool segments_write(kq_storage *storage, kq_block *const *blocks, size_t 
         !kq_lmdb_check(commit_blocks(&self->last->file, blocks, count), "commit", err))
         return kq_fail_in(err, "%s", self->folder);
     self->next_block += count;
+    release_cache(self);
     return kq_mark_write(self->mark_fd, self->next_block, err);
 }
 

@@ -2,8 +2,9 @@
 
 #include "common/clock.h"
 
-#define STALL_US (30 * KQ_SECOND)    /* an idle executor shows life more often than this */
-#define PREPARE_US (600 * KQ_SECOND) /* for loading and compiling, which no run limit covers */
+#define STALL_US (30 * KQ_SECOND)     /* an idle executor shows life more often than this */
+#define SHARED_GRACE_US (500 * KQ_MS) /* a batch may take longer than any one of its jobs may */
+#define PREPARE_US (600 * KQ_SECOND)  /* for loading and compiling, which no run limit covers */
 
 enum {
     KEPT_PIPELINES = 256
@@ -90,8 +91,8 @@ static void publish(kq_launcher *launcher)
         return;
     }
     bool is_single = oldest->end - oldest->first == 1;
-    watch->deadline_us = launcher->oldest_since_us +
-                         (oldest->limit_ms ? (int64_t)oldest->limit_ms * KQ_MS : PREPARE_US);
+    int64_t limit_us = oldest->limit_ms ? (int64_t)oldest->limit_ms * KQ_MS : PREPARE_US;
+    watch->deadline_us = launcher->oldest_since_us + limit_us + (is_single ? 0 : SHARED_GRACE_US);
     watch->limit_ms = oldest->limit_ms;
     watch->oldest_job = is_single ? oldest->assignment->seats[oldest->first].order.id : 0;
     watch->last_lease = newest->assignment->lease;

@@ -136,6 +136,15 @@ static bool apply_step(kq_core *core, const kq_job *job, const kq_event *event, 
     return true;
 }
 
+static void remember_success(kq_core *core, const kq_job *job, const kq_finished_event *finished)
+{
+    kq_success *entry = &core->successes[job->id % KQ_RECENT_SUCCESSES];
+    if (entry->form)
+        kq_form_release(core, entry->form);
+    *entry = (kq_success){job->id, job->seed, finished->attempts, finished->outputs,
+                          kq_form_hold(core, job->form)};
+}
+
 static bool apply_finished(kq_core *core, const kq_event *event, kq_error *err)
 {
     uint64_t status = event->finished.status;
@@ -149,6 +158,8 @@ static bool apply_finished(kq_core *core, const kq_event *event, kq_error *err)
     move_job(core, job, (kq_status)status, event->address);
     job->queue->job_count--;
     core->queued_bytes -= job->inputs.size;
+    if (status == KQ_DONE && core->serving)
+        remember_success(core, job, &event->finished);
     kq_job_announce(core, job, (kq_status)status);
     g_hash_table_remove(core->jobs, job);
     kq_job_free(core, job);

@@ -230,6 +230,7 @@ void kq_jobs_init(kq_core *core)
 {
     GDestroyNotify free_list = (GDestroyNotify)g_ptr_array_unref;
     core->jobs = g_hash_table_new(g_int64_hash, g_int64_equal);
+    core->successes = g_new0(kq_success, KQ_RECENT_SUCCESSES);
     core->children = g_hash_table_new_full(NULL, NULL, NULL, free_list);
     core->watchers = g_hash_table_new_full(NULL, NULL, NULL, free_list);
 }
@@ -242,6 +243,7 @@ void kq_jobs_clear(kq_core *core)
     while (g_hash_table_iter_next(&iterator, (void **)&job, NULL))
         kq_job_free(core, job);
     g_hash_table_unref(core->jobs);
+    g_free(core->successes);
     g_hash_table_unref(core->children);
     g_hash_table_unref(core->watchers);
 }

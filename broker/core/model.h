@@ -212,6 +212,19 @@ struct kq_worker {
     uint64_t device_ns;
 };
 
+/* What a reply needs of a done job. The latest are kept, as most are asked for at once. */
+typedef struct {
+    uint64_t id;
+    uint64_t seed;
+    uint64_t attempts;
+    kq_payload outputs;
+    kq_form *form;
+} kq_success;
+
+enum {
+    KQ_RECENT_SUCCESSES = 1 << 16
+};
+
 struct kq_peer {
     kq_bytes address; /* first: the key of core->peers */
     gint users;       /* atomic */
@@ -253,10 +266,11 @@ struct kq_core {
     GHashTable *lanes;
     GHashTable *routes;
     kq_lane *last_lane;
-    double spent_ns;      /* by the queue that went last */
-    GHashTable *children; /* a job's id to the ids that wait for it */
-    GHashTable *watchers; /* a job's id to the timers that its outcome sets off */
-    GQueue stirred;       /* streams to review */
+    double spent_ns;       /* by the queue that went last */
+    GHashTable *children;  /* a job's id to the ids that wait for it */
+    GHashTable *watchers;  /* a job's id to the timers that its outcome sets off */
+    kq_success *successes; /* by id modulo their number */
+    GQueue stirred;        /* streams to review */
     GPtrArray *workers;
     uint64_t grant_count;
     uint64_t last_serial; /* numbers leases and tenures */

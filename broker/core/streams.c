@@ -137,7 +137,7 @@ static void rewind_stream(kq_core *core, kq_stream *stream)
     for (GList *link = stream->jobs.head; link != stream->cursor; link = link->next)
         if (((kq_job *)link->data)->lease)
             kq_job_requeue(core, link->data);
-    for (GList *link = stream->jobs.head; stream->rerun_count > 0;) {
+    for (GList *link = stream->jobs.head; link && stream->rerun_count > 0;) {
         kq_job *job = link->data;
         link = link->next;
         if (job->is_rerun)

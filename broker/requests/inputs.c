@@ -105,17 +105,17 @@ static bool match_names(const kq_value *map, const char **names, size_t count,
     return true;
 }
 
-static bool read_all(kq_core *core, const kq_signature *signature, const kq_value *map, given *all,
-                     const kq_shape **shapes, kq_error *err)
+static bool read_all(kq_core *core, const kq_input *declared, size_t count, const kq_value *map,
+                     given *all, const kq_shape **shapes, kq_error *err)
 {
     const char *names[KQ_MAX_PORTS + 1];
     const kq_value *values[KQ_MAX_PORTS];
-    for (size_t i = 0; i < signature->input_count; i++)
-        names[i] = signature->inputs[i].name;
-    if (!match_names(map, names, signature->input_count, values, err))
+    for (size_t i = 0; i < count; i++)
+        names[i] = declared[i].name;
+    if (!match_names(map, names, count, values, err))
         return kq_fail_in(err, "inputs");
-    for (size_t i = 0; i < signature->input_count; i++) {
-        const kq_input *input = &signature->inputs[i];
+    for (size_t i = 0; i < count; i++) {
+        const kq_input *input = &declared[i];
         if (values[i] && values[i]->type != MSGPACK_OBJECT_NIL) {
             if (!read_given(core, values[i], input->dtype, &all[i], err))
                 return kq_fail_in(err, "input \"%s\"", input->name);
@@ -137,17 +137,17 @@ static bool check_size(const char *what, size_t size, kq_error *err)
                    what, size, KQ_MAX_JOB_BYTES);
 }
 
-static void pack_inputs(kq_call *call, const given *all, kq_inputs *inputs)
+static void pack_inputs(kq_call *call, const given *all, size_t count, kq_inputs *inputs)
 {
     const kq_ports *ports = &inputs->form->layout->inputs;
     inputs->links = (kq_bytes){0};
-    if (ports->count == 1 && !all[0].link.job && all[0].tensor.data.data != &all[0].element) {
+    if (count == 1 && !all[0].link.job && all[0].tensor.data.data != &all[0].element) {
         inputs->packed = all[0].tensor.data;
         return;
     }
     size_t link_count = 0;
     size_t size = 0;
-    for (size_t i = 0; i < ports->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         link_count += all[i].link.job != 0;
         size += all[i].tensor.data.size;
     }
@@ -156,7 +156,7 @@ static void pack_inputs(kq_call *call, const given *all, kq_inputs *inputs)
     inputs->packed = (kq_bytes){packed, size};
     if (link_count)
         inputs->links = (kq_bytes){link, link_count * sizeof *link};
-    for (size_t i = 0; i < ports->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (all[i].link.job) {
             *link = all[i].link;
             link++->to = ports->ports[i].offset;
@@ -171,8 +171,9 @@ bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_
 {
     given all[KQ_MAX_PORTS];
     const kq_shape *shapes[KQ_MAX_PORTS];
+    size_t count = version->signature->input_count;
     kq_dims dims;
-    if (!read_all(call->core, version->signature, map, all, shapes, err) ||
+    if (!read_all(call->core, version->signature->inputs, count, map, all, shapes, err) ||
         !kq_pipeline_bind(version->pipeline, shapes, &dims, err))
         return false;
     inputs->form = kq_form_get(call->core, version, &dims, err);
@@ -183,7 +184,7 @@ bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_
         !check_size("outputs", layout->outputs.size, err) ||
         !check_size("state", layout->state.size, err))
         return false;
-    pack_inputs(call, all, inputs);
+    pack_inputs(call, all, count, inputs);
     return true;
 }
 
@@ -244,7 +245,8 @@ static bool read_state_port(kq_core *core, const kq_port *port, const kq_value *
     if (!kq_shape_equal(&got.tensor.shape, &port->shape))
         return kq_fail(err, KQ_ERR_INVALID, "shape: expected %s, got %s",
                        kq_shape_text(&port->shape).text, kq_shape_text(&got.tensor.shape).text);
-    memcpy(packed + port->offset, got.tensor.data.data, port->size);
+    if (got.tensor.data.data)
+        memcpy(packed + port->offset, got.tensor.data.data, port->size);
     return true;
 }
 

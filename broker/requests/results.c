@@ -35,19 +35,20 @@ static void pack_unfinished(kq_core *core, const kq_job *job, kq_buffer *out)
     kq_pack_string(out, reason);
 }
 
-static bool pack_outputs(kq_core *core, const kq_form *form, const kq_payload *outputs,
-                         kq_buffer *out, kq_error *err)
+static bool pack_success(kq_core *core, const kq_success *job, kq_buffer *out, kq_error *err)
 {
-    if (outputs->size != form->layout->outputs.size)
+    const kq_ports *ports = &job->form->layout->outputs;
+    if (job->outputs.size != ports->size)
         return kq_fail(err, KQ_ERR_CORRUPT, "its outputs do not fit its pipeline");
     core->scratch.size = 0;
-    void *bytes = kq_buffer_extend(&core->scratch, outputs->size);
-    if (!kq_journal_load(core->journal, outputs, bytes, err))
+    void *bytes = kq_buffer_extend(&core->scratch, ports->size);
+    if (!kq_journal_load(core->journal, &job->outputs, bytes, err))
         return false;
+    pack_common(out, job->id, KQ_DONE, job->attempts, job->form, job->seed, 2);
     kq_pack_string(out, "outputs");
-    kq_pack_ports(out, &form->layout->outputs, bytes);
+    kq_pack_ports(out, ports, bytes);
     kq_pack_string(out, "digest");
-    kq_pack_digest(out, outputs->digest);
+    kq_pack_digest(out, job->outputs.digest);
     return true;
 }
 
@@ -57,21 +58,28 @@ static bool pack_finished(kq_core *core, const kq_job_entry *entry, kq_buffer *o
     if (!kq_journal_read(core->journal, entry->accepted, KQ_EVENT_ACCEPTED, &event, err))
         return false;
     uint64_t seed = event.accepted.seed;
-    const kq_form *form = kq_form_of_event(core, &event.accepted, err);
+    kq_form *form = kq_form_of_event(core, &event.accepted, err);
     if (!form || !kq_journal_read(core->journal, entry->last, KQ_EVENT_FINISHED, &event, err))
         return false;
     const kq_finished_event *finished = &event.finished;
-    size_t more = entry->status == KQ_DONE ? 2 : entry->status == KQ_FAILED;
-    pack_common(out, finished->id, entry->status, finished->attempts, form, seed, more);
-    if (entry->status == KQ_FAILED) {
+    if (entry->status == KQ_DONE)
+        return pack_success(
+            core, &(kq_success){finished->id, seed, finished->attempts, finished->outputs, form},
+            out, err);
+    bool failed = entry->status == KQ_FAILED;
+    pack_common(out, finished->id, entry->status, finished->attempts, form, seed, failed);
+    if (failed) {
         kq_pack_string(out, "error");
         kq_pack_text(out, finished->error);
     }
-    return entry->status != KQ_DONE || pack_outputs(core, form, &finished->outputs, out, err);
+    return true;
 }
 
 static bool pack_result(kq_core *core, uint64_t id, kq_buffer *out, kq_error *err)
 {
+    const kq_success *recent = &core->successes[id % KQ_RECENT_SUCCESSES];
+    if (recent->form && recent->id == id)
+        return pack_success(core, recent, out, err);
     kq_job_entry entry = kq_ledger_job(core->ledger, id);
     if (kq_status_is_pending(entry.status)) {
         pack_unfinished(core, kq_job_find(core, id), out);
@@ -79,8 +87,8 @@ static bool pack_result(kq_core *core, uint64_t id, kq_buffer *out, kq_error *er
         kq_collection result = kq_begin_map(out);
         kq_pack_uint(kq_key(&result, "id"), id);
         kq_pack_string(kq_key(&result, "status"), kq_status_name(KQ_UNKNOWN));
-    } else if (!pack_finished(core, &entry, out, err)) {
-        return kq_fail_in(err, "job %" PRIu64, id);
+    } else {
+        return pack_finished(core, &entry, out, err);
     }
     return true;
 }
@@ -94,6 +102,7 @@ void kq_results_reply(kq_core *core, const kq_caller *caller, const uint64_t *id
     size_t done = 0;
     for (; done < count && out.size < PAGE_BYTES; done++) {
         if (!pack_result(core, ids[done], kq_item(&results), &err)) {
+            kq_error_prefix(&err, "job %" PRIu64, ids[done]);
             kq_reply_error(core, caller, &err, (int64_t)done);
             kq_buffer_free(&out);
             return;

@@ -261,7 +261,8 @@ static void learn_result(sim_producer *producer, sim_job *job, const kq_value *r
     if (status == KQ_UNKNOWN)
         sim_complain(producer->world, "job %" PRIu64 " was acknowledged and lost", job->id);
     if (status == KQ_QUEUED)
-        g_snprintf(job->reason, sizeof job->reason, "%.*s", KQ_TEXT(kq_value_bytes(kq_value_find(result, "reason"))));
+        g_snprintf(job->reason, sizeof job->reason, "%.*s",
+                   KQ_TEXT(kq_value_bytes(kq_value_find(result, "reason"))));
     if (status < KQ_DONE)
         return;
     uint64_t output = status == KQ_DONE ? scalar_in(kq_value_find(result, "outputs"), "y") : 0;

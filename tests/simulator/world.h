@@ -119,7 +119,7 @@ void sim_link_connect(sim_world *world, sim_link *link); /* drops what was under
 void sim_link_clear(sim_link *link);
 void sim_post(sim_world *world, GQueue *queue, GBytes *head, GBytes *data);
 void sim_post_buffer(sim_world *world, GQueue *queue, kq_buffer *head);
-void sim_packet_free(void *packet);
+void sim_packet_free(void *data);
 kq_bytes sim_bytes(GBytes *bytes);
 
 /* broker.c */
