@@ -21,3 +21,14 @@ int kq_test_remove_folder(void **state)
     g_free(*state);
     return result;
 }
+
+void kq_test_flip_bit(const char *path, kq_bytes pattern)
+{
+    g_autofree char *bytes = NULL;
+    size_t size;
+    assert_true(g_file_get_contents(path, &bytes, &size, NULL));
+    assert_non_null(memmem(bytes, size, pattern.data, pattern.size));
+    for (char *at; (at = memmem(bytes, size, pattern.data, pattern.size));)
+        *at ^= 1;
+    assert_true(g_file_set_contents(path, bytes, (gssize)size, NULL));
+}

@@ -9,6 +9,7 @@
 #include <cmocka.h>
 #include <glib.h>
 
+#include "common/bytes.h"
 #include "common/error.h"
 
 /* Defines a case that needs no fixture. */
@@ -36,6 +37,9 @@
         assert_contains((err).message, part);                                                      \
         assert_int_equal((err).code, expected_code);                                               \
     } while (0)
+
+/* Damages each copy of the pattern in the file; LMDB leaves stale ones about. */
+void kq_test_flip_bit(const char *path, kq_bytes pattern);
 
 /* A cmocka setup and teardown: *state is the path of a new, private folder. */
 int kq_test_make_folder(void **state);
