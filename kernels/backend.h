@@ -2,6 +2,7 @@
  * the cache of programs; a module compiles plans and runs them. */
 #pragma once
 
+#include "kernels/inspect.h"
 #include "kernels/plugins.h"
 
 /* Raise it with any change that could alter a result's bits. */
@@ -32,6 +33,9 @@ typedef struct {
     GStringChunk *reasons; /* for failures, which must outlive the program */
     void *code;            /* the module's */
     size_t bytes;          /* what it costs to keep; the module adds to this */
+
+    const kq_observer *observer; /* of an observed plan, which is launched only once */
+    int64_t step_began_us;
 } kq_program;
 
 struct kq_state {
@@ -86,5 +90,9 @@ void kq_frame_unpack(const kq_frame *frame, const int *blocks, const kq_ports *p
                      const void *packed);
 void kq_frame_pack(const kq_frame *frame, const int *blocks, const kq_ports *ports, size_t job,
                    void *packed);
+
+/* Serves a KQ_NODE_LOOK, given its operands in host memory (inspect.c). */
+void kq_program_look(kq_program *program, const kq_node *node, const void *const *operands,
+                     int64_t idle_since_us, bool has_failed);
 
 void kq_report_out_of_memory(size_t needed_bytes, size_t available_bytes, kq_error *err);

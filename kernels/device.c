@@ -2,7 +2,6 @@
 
 #include "common/limits.h"
 #include "kernels/backend.h"
-#include "kernels/ops/op.h"
 
 #define DEFAULT_CACHE_BYTES (1024 * KQ_MIB)
 
@@ -73,10 +72,10 @@ static void keep_within_budget(kq_device *device, entry *used)
     }
 }
 
-static entry *new_entry(kq_model *model, const kq_dims *dims, kq_error *err)
+/* Takes over the plan, and passes on a NULL one. */
+static entry *new_entry(kq_model *model, const kq_dims *dims, kq_plan *plan, kq_error *err)
 {
     kq_device *device = model->device;
-    kq_plan *plan = kq_plan_new(model->pipeline, dims, err);
     if (!plan)
         return NULL;
     kq_plan_fuse(plan);
@@ -94,8 +93,16 @@ static entry *new_entry(kq_model *model, const kq_dims *dims, kq_error *err)
         free_entry(self);
         return NULL;
     }
+    return self;
+}
+
+static entry *add_entry(kq_model *model, const kq_dims *dims, kq_error *err)
+{
+    entry *self = new_entry(model, dims, kq_plan_new(model->pipeline, dims, err), err);
+    if (!self)
+        return NULL;
     g_hash_table_insert(model->entries, &self->dims, self);
-    keep_within_budget(device, self);
+    keep_within_budget(model->device, self);
     return self;
 }
 
@@ -103,7 +110,7 @@ static entry *find_entry(kq_model *model, const kq_dims *dims, kq_error *err)
 {
     entry *found = g_hash_table_lookup(model->entries, dims);
     if (!found)
-        return new_entry(model, dims, err);
+        return add_entry(model, dims, err);
     g_queue_unlink(&model->device->recent, &found->link);
     g_queue_push_head_link(&model->device->recent, &found->link);
     return found;
@@ -112,26 +119,6 @@ static entry *find_entry(kq_model *model, const kq_dims *dims, kq_error *err)
 bool kq_model_prepare(kq_model *model, const kq_dims *dims, kq_error *err)
 {
     return find_entry(model, dims, err) != NULL;
-}
-
-static void *pack_initial_state(const kq_pipeline *pipeline, kq_bytes weights)
-{
-    char *packed = g_malloc0(pipeline->signature.state_bytes);
-    size_t offset = 0;
-    for (size_t i = 0; i < pipeline->state_count; i++) {
-        const kq_state_form *form = &pipeline->states[i];
-        const kq_symbol *state = kq_graph_value(pipeline, form->value);
-        size_t size = kq_tensor_bytes(state->dtype, &state->shape);
-        if (form->init != KQ_OMITTED) {
-            const kq_symbol *init = kq_graph_value(pipeline, form->init);
-            const char *base =
-                init->origin == KQ_FROM_WEIGHTS ? weights.data : pipeline->constants.data;
-            g_assert(base);
-            memcpy(packed + offset, base + init->offset, size);
-        }
-        offset += size;
-    }
-    return packed;
 }
 
 kq_model *kq_model_load(kq_device *device, const kq_pipeline *pipeline, kq_bytes weights,
@@ -156,7 +143,7 @@ kq_model *kq_model_load(kq_device *device, const kq_pipeline *pipeline, kq_bytes
         .device = device,
         .pipeline = pipeline,
         .resident = resident,
-        .initial_state = pack_initial_state(pipeline, weights),
+        .initial_state = kq_pipeline_initial_state(pipeline, weights),
         .entries = g_hash_table_new_full(hash_dims, dims_are_equal, NULL, free_entry),
         .reasons = g_string_chunk_new(KQ_MAX_NAME_BYTES),
     };
@@ -222,13 +209,10 @@ size_t kq_device_depth(const kq_device *device)
     return device->engine->depth;
 }
 
-bool kq_device_start(kq_device *device, kq_launch *launch, kq_error *err)
+static bool start_entry(kq_device *device, entry *used, kq_launch *launch, kq_error *err)
 {
     g_assert(launch->count >= 1 && launch->count <= KQ_MAX_BATCH);
     g_assert(device->in_flight.length < device->engine->depth);
-    entry *used = find_entry(launch->model, &launch->dims, err);
-    if (!used)
-        return false;
     size_t state_bytes = launch->model->pipeline->signature.state_bytes;
     for (kq_task *task = launch->tasks; task < launch->tasks + launch->count; task++) {
         g_assert(state_bytes == 0 || (task->state && task->state->size == state_bytes));
@@ -242,7 +226,31 @@ bool kq_device_start(kq_device *device, kq_launch *launch, kq_error *err)
         device->engine->stats.launches++;
         g_queue_push_tail(&device->in_flight, used);
     }
+    return ok;
+}
+
+bool kq_device_start(kq_device *device, kq_launch *launch, kq_error *err)
+{
+    entry *used = find_entry(launch->model, &launch->dims, err);
+    if (!used)
+        return false;
+    bool ok = start_entry(device, used, launch, err);
     keep_within_budget(device, used);
+    return ok;
+}
+
+/* The program stays out of the cache. Being new, it is not captured as a graph. */
+bool kq_device_inspect(kq_device *device, kq_launch *launch, const kq_observer *observer,
+                       kq_error *err)
+{
+    g_assert(launch->count == 1 && device->in_flight.length == 0);
+    kq_plan *plan = kq_plan_new_observed(launch->model->pipeline, &launch->dims, err);
+    entry *used = new_entry(launch->model, &launch->dims, plan, err);
+    if (!used)
+        return false;
+    used->program.observer = observer;
+    bool ok = start_entry(device, used, launch, err) && kq_device_finish(device, err);
+    free_entry(used);
     return ok;
 }
 
@@ -352,10 +360,7 @@ kq_device_stats kq_device_get_stats(const kq_device *device)
 
 bool kq_device_check_kernels(const kq_pipeline *pipeline, kq_error *err)
 {
-    bool has_kernels = false;
-    for (size_t i = 0; i < pipeline->step_count; i++)
-        has_kernels |= pipeline->steps[i].op->needs == KQ_NEEDS_GPU;
-    if (!has_kernels)
+    if (!kq_pipeline_has_kernels(pipeline))
         return true;
     const kq_backend *backend = kq_backend_load("cuda", err);
     kq_plan *plan = backend ? kq_plan_new(pipeline, &pipeline->largest.dims, err) : NULL;

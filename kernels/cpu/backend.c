@@ -30,11 +30,33 @@ static void release_plugin(void *step)
 
 static const kq_cpu_kind plugin = {prepare_plugin, run_plugin, release_plugin};
 
+static void *prepare_look(kq_cpu *cpu G_GNUC_UNUSED, kq_program *program,
+                          const kq_node *node G_GNUC_UNUSED, kq_error *err G_GNUC_UNUSED)
+{
+    return program;
+}
+
+static void run_look(const kq_cpu_group *group, const kq_node *node, void *program)
+{
+    int64_t idle_since_us = kq_clock_us();
+    g_autofree const void **operands = g_new(const void *, node->operand_count);
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = kq_place_of_job(kq_frame_operand(&group->frame, node, i), 0);
+    kq_program_look(program, node, operands, idle_since_us,
+                    group->failed[0] || group->tasks[0].failure);
+}
+
+static const kq_cpu_kind look = {prepare_look, run_look};
+
 /* A pipeline with a Kernel step never gets here: kq_model_load checks the platform. */
 static const kq_cpu_kind *const kinds[KQ_NODE_KIND_COUNT] = {
-    [KQ_NODE_MAP] = &kq_cpu_map,         [KQ_NODE_FOLD] = &kq_cpu_fold,
-    [KQ_NODE_SCAN] = &kq_cpu_fold,       [KQ_NODE_PRODUCT] = &kq_cpu_product,
-    [KQ_NODE_FOURIER] = &kq_cpu_fourier, [KQ_NODE_PLUGIN] = &plugin,
+    [KQ_NODE_MAP] = &kq_cpu_map,
+    [KQ_NODE_FOLD] = &kq_cpu_fold,
+    [KQ_NODE_SCAN] = &kq_cpu_fold,
+    [KQ_NODE_PRODUCT] = &kq_cpu_product,
+    [KQ_NODE_FOURIER] = &kq_cpu_fourier,
+    [KQ_NODE_PLUGIN] = &plugin,
+    [KQ_NODE_LOOK] = &look,
 };
 
 /* The features by which the C library picks its math functions. */

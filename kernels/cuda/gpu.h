@@ -102,7 +102,8 @@ typedef struct {
     void (*release)(kq_gpu *gpu, void *prepared); /* may be NULL */
 } kq_gpu_kind;
 
-extern const kq_gpu_kind kq_gpu_generated, kq_gpu_users_kernel, kq_gpu_product, kq_gpu_fourier;
+extern const kq_gpu_kind kq_gpu_generated, kq_gpu_users_kernel, kq_gpu_product, kq_gpu_fourier,
+    kq_gpu_look;
 
 /* program.c */
 

@@ -80,7 +80,7 @@ static const kq_gpu_kind *const kinds[KQ_NODE_KIND_COUNT] = {
     [KQ_NODE_MAP] = &kq_gpu_generated,   [KQ_NODE_FOLD] = &kq_gpu_generated,
     [KQ_NODE_SCAN] = &kq_gpu_generated,  [KQ_NODE_PRODUCT] = &kq_gpu_product,
     [KQ_NODE_FOURIER] = &kq_gpu_fourier, [KQ_NODE_KERNEL] = &kq_gpu_users_kernel,
-    [KQ_NODE_PLUGIN] = &plugin,
+    [KQ_NODE_PLUGIN] = &plugin,          [KQ_NODE_LOOK] = &kq_gpu_look,
 };
 
 bool kq_gpu_compile(kq_engine *engine, kq_program *program, kq_error *err)

@@ -83,15 +83,9 @@ static void join_maps(kq_plan *plan)
     plan->nodes = joined;
 }
 
-/* Such code always runs, and may read the zeros that its outputs start as. */
-static bool is_users_code(const kq_node *node)
-{
-    return node->kind == KQ_NODE_KERNEL || node->kind == KQ_NODE_PLUGIN;
-}
-
 static bool is_needed(const kq_node *node, const bool *needed)
 {
-    if (is_users_code(node))
+    if (kq_node_is_users_code(node) || node->kind == KQ_NODE_LOOK)
         return true;
     if (kq_shape_count(&node->shape) == 0)
         return false;
@@ -131,7 +125,7 @@ static void drop_unneeded(kq_plan *plan)
             plan->nodes->pdata[i] = node = without_unneeded_stores(node, needed);
         for (int j = 0; j < node->operand_count; j++)
             needed[node->operands[j].view.block] |=
-                !node->operands[j].written || is_users_code(node);
+                !node->operands[j].written || kq_node_is_users_code(node);
     }
 }
 

@@ -4,11 +4,16 @@
 #include "common/limits.h"
 #include "kernels/ops/op.h"
 
+enum {
+    GUARD_BYTES = 4096
+};
+
 typedef struct {
     kq_builder build;
     const kq_pipeline *pipeline;
     kq_planned *values;
     GPtrArray *numbers; /* owns the elements of constants that depend on dimensions */
+    bool is_observed;
 } lowering;
 
 static void add_port(kq_ports *ports, const char *name, kq_view x)
@@ -83,11 +88,56 @@ static bool declare(lowering *self, const kq_symbol *value, kq_planned *planned)
     return true;
 }
 
+/* Lengthens each block that the last node writes, and fills the new part just before that node. */
+static void add_guards(kq_builder *build, GArray *guards)
+{
+    GPtrArray *nodes = build->plan->nodes;
+    kq_node *node = g_ptr_array_steal_index(nodes, nodes->len - 1);
+    for (int i = 0; i < node->operand_count; i++) {
+        const kq_view *output = &node->operands[i].view;
+        if (!node->operands[i].written)
+            continue;
+        kq_view guard = kq_view_of_block(output->block, KQ_UINT8, (kq_shape){1, {GUARD_BYTES}});
+        guard.first = (int64_t)kq_tensor_bytes(output->dtype, &output->shape);
+        kq_plan_block(build->plan, output->block)->size += GUARD_BYTES;
+        kq_assign(build, guard, kq_scalar(KQ_UINT8, KQ_GUARD_BYTE));
+        g_array_append_val(guards, guard);
+    }
+    g_ptr_array_add(nodes, node);
+}
+
+static void look_at_step(lowering *self, const kq_step *step)
+{
+    kq_builder *build = &self->build;
+    const GPtrArray *nodes = build->plan->nodes;
+    g_autoptr(GArray) views = g_array_new(false, false, sizeof(kq_view));
+    if (kq_node_is_users_code(nodes->pdata[nodes->len - 1]))
+        add_guards(build, views);
+    size_t output_count = 0;
+    for (size_t i = 0; i < step->output_count; i++) {
+        if (step->outputs[i] == KQ_OMITTED)
+            continue;
+        kq_view output = kq_dense(build, self->values[step->outputs[i]].view);
+        g_array_insert_val(views, output_count, output);
+        output_count++;
+    }
+    kq_node *node = kq_new_node(build, KQ_NODE_LOOK, (kq_shape){0});
+    node->look.output_count = output_count;
+    for (size_t i = 0; i < views->len; i++)
+        kq_node_add_operand(node, g_array_index(views, kq_view, i), false);
+}
+
 static bool lower_step(lowering *self, size_t index)
 {
     self->build.step = index;
     kq_op_call call = {&self->build, &self->pipeline->steps[index], self->values};
-    return kq_op_lower(&call) || kq_fail_in_step(self->pipeline, index, self->build.err);
+    if (self->is_observed && index == 0)
+        kq_new_node(&self->build, KQ_NODE_LOOK, (kq_shape){0})->look.is_first = true;
+    if (!kq_op_lower(&call))
+        return kq_fail_in_step(self->pipeline, index, self->build.err);
+    if (self->is_observed)
+        look_at_step(self, call.step);
+    return true;
 }
 
 static void check_finite(lowering *self, kq_view x, const char *role, const char *name)
@@ -162,7 +212,8 @@ static void name_dims(const kq_scope *scope, kq_error *err)
         kq_error_prefix(err, "%s", text->str);
 }
 
-kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err)
+static kq_plan *make_plan(const kq_pipeline *pipeline, const kq_dims *dims, bool is_observed,
+                          kq_error *err)
 {
     kq_plan *plan = g_new(kq_plan, 1);
     *plan = (kq_plan){.pipeline = pipeline,
@@ -173,7 +224,8 @@ kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error 
     lowering self = {.build = {.plan = plan, .scope = pipeline->largest, .err = err},
                      .pipeline = pipeline,
                      .values = g_new0(kq_planned, pipeline->values->len),
-                     .numbers = g_ptr_array_new_with_free_func(g_free)};
+                     .numbers = g_ptr_array_new_with_free_func(g_free),
+                     .is_observed = is_observed};
     self.build.scope.dims = *dims;
     if (!lower(&self)) {
         name_dims(&self.build.scope, err);
@@ -182,4 +234,14 @@ kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error 
     g_free(self.values);
     g_ptr_array_unref(self.numbers);
     return plan;
+}
+
+kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err)
+{
+    return make_plan(pipeline, dims, false, err);
+}
+
+kq_plan *kq_plan_new_observed(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err)
+{
+    return make_plan(pipeline, dims, true, err);
 }

@@ -35,6 +35,7 @@ enum {
     KQ_NO_BLOCK = -1,
     KQ_MAX_OPERANDS = 24, /* of a map */
     KQ_MAX_TERMS = 96,
+    KQ_GUARD_BYTE = 0xa5,
 };
 
 /* Memory for one tensor. In a batch, the jobs' copies of a block lie back to back. */
@@ -90,6 +91,7 @@ typedef enum {
     KQ_NODE_FOURIER, /* forward float32 transforms of rows */
     KQ_NODE_KERNEL,
     KQ_NODE_PLUGIN,
+    KQ_NODE_LOOK, /* shows its operands to an observer */
     KQ_NODE_KIND_COUNT,
 } kq_node_kind;
 
@@ -133,6 +135,13 @@ typedef struct {
     size_t arg_count;
 } kq_kernel;
 
+/* Its operands are a step's named outputs. For users' code a guard for each output follows: the
+ * bytes past its end, which were filled with KQ_GUARD_BYTE. */
+typedef struct {
+    bool is_first; /* it stands before all steps, and has no operands */
+    size_t output_count;
+} kq_look;
+
 typedef struct {
     kq_node_kind kind;
     size_t step; /* the first that it serves */
@@ -147,6 +156,7 @@ typedef struct {
         kq_product product;
         kq_fourier fourier;
         kq_kernel kernel;
+        kq_look look;
     };
 } kq_node;
 
@@ -168,6 +178,9 @@ typedef struct {
 kq_plan *kq_plan_new(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err);
 void kq_plan_free(kq_plan *plan); /* Accepts NULL. */
 
+/* The same with a KQ_NODE_LOOK around each step, across which nothing is fused. */
+kq_plan *kq_plan_new_observed(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err);
+
 /* Drops unused work and joins runs of maps. No result changes by a bit. */
 void kq_plan_fuse(kq_plan *plan);
 
@@ -184,6 +197,12 @@ void kq_node_free(void *node);
 static inline kq_allocation *kq_plan_block(const kq_plan *plan, int index)
 {
     return &g_array_index(plan->blocks, kq_allocation, index);
+}
+
+/* Such code always runs, and may read the zeros that its outputs start as. */
+static inline bool kq_node_is_users_code(const kq_node *node)
+{
+    return node->kind == KQ_NODE_KERNEL || node->kind == KQ_NODE_PLUGIN;
 }
 
 static inline bool kq_block_is_shared(const kq_allocation *block)

@@ -197,10 +197,50 @@ static void check_batch(rig *self, const void *inputs, const void *alone, size_t
                      kq_pipeline_signature(self->pipeline)->name, job, count);
 }
 
+typedef struct {
+    const kq_ports *ports;
+    const char *outputs;
+    size_t steps;
+} expected_sights;
+
+static void check_begin(size_t step, void *data)
+{
+    assert_int_equal(step, ((expected_sights *)data)->steps);
+}
+
+static void check_sight(const kq_sight *sight, void *data)
+{
+    expected_sights *expected = data;
+    const kq_ports *ports = expected->ports;
+    assert_int_equal(sight->step, expected->steps++);
+    assert_false(sight->has_failed || sight->overrun);
+    for (size_t i = 0; i < sight->count; i++)
+        for (const kq_port *port = ports->ports; port < ports->ports + ports->count; port++)
+            if (g_str_equal(port->name, sight->names[i]))
+                assert_true(
+                    kq_bytes_equal(sight->tensors[i].data,
+                                   (kq_bytes){expected->outputs + port->offset, port->size}));
+}
+
+static void check_inspection(rig *self, const void *inputs, const void *alone)
+{
+    kq_error err;
+    g_autofree char *outputs = g_malloc(self->layout->outputs.size + 1);
+    g_autofree kq_task *task = new_tasks(self, outputs, 1);
+    task->inputs = inputs;
+    kq_launch launch = {.model = self->model, .dims = self->dims, .tasks = task, .count = 1};
+    expected_sights expected = {&self->layout->outputs, alone};
+    kq_observer observer = {check_begin, check_sight, &expected};
+    assert_ok(kq_device_inspect(self->device, &launch, &observer, &err), err);
+    assert_int_equal(expected.steps, kq_pipeline_step_count(self->pipeline));
+    assert_memory_equal(outputs, alone, self->layout->outputs.size);
+}
+
 void rig_check_batch_invariance(rig *self, const void *inputs, size_t most)
 {
     static const size_t counts[] = {1, 2, 7, 32, 100, 700};
     g_autofree void *alone = rig_run(self, inputs, 1, 0);
+    check_inspection(self, inputs, alone);
     for (size_t i = 0; i < G_N_ELEMENTS(counts) && counts[i] < most; i++)
         check_batch(self, inputs, alone, counts[i]);
     check_batch(self, inputs, alone, most);

@@ -1,7 +1,7 @@
 /* Runs pipelines on the device under test. JSON in these tests is written with ' for ". */
 #pragma once
 
-#include "kernels/device.h"
+#include "kernels/inspect.h"
 #include "kernels/package.h"
 #include "tests/support/testing.h"
 
@@ -44,8 +44,8 @@ void rig_launch(rig *self, kq_task *tasks, size_t count);
 /* Runs `count` jobs, which must succeed, with seeds from `seed` up. Release with g_free. */
 void *rig_run(rig *self, const void *inputs, size_t count, uint64_t seed);
 
-/* A job's outputs must have the same bytes alone and at several places in batches of up to
- * `most` jobs, whose other inputs are all NaN. */
+/* A job's outputs must have the same bytes alone, step by step, and at several places in batches
+ * of up to `most` jobs, whose other inputs are all NaN. */
 void rig_check_batch_invariance(rig *self, const void *inputs, size_t most);
 
 /* Evenly spread over [low, high). Release with g_free. */

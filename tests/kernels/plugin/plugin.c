@@ -22,6 +22,7 @@ enum {
     VARY,
     FAIL,
     KILL_PARENT,
+    OVERRUN, /* on the CPU: writes the amount just past its output */
 };
 
 enum {
@@ -56,7 +57,7 @@ static void tally(const float *request)
 static const char *act(float *pair)
 {
     const char *broken = getenv("KERNQ_TEST_BROKEN");
-    int action = pair[0] >= NOTHING && pair[0] <= KILL_PARENT ? (int)pair[0] : NOTHING;
+    int action = pair[0] >= NOTHING && pair[0] <= OVERRUN ? (int)pair[0] : NOTHING;
     unsigned noise = 0;
     tally(pair);
     if (action == ABORT || (broken && strcmp(broken, "1") == 0))
@@ -95,8 +96,11 @@ static void run(void *context, const kernq_plugin_call *call)
 {
     (void)context;
     for (size_t job = 0; job < call->job_count; job++) {
-        memcpy(pair_of(call->outputs, job), pair_of(call->inputs, job), 2 * sizeof(float));
-        call->failures[job] = act(pair_of(call->outputs, job));
+        float *pair = pair_of(call->outputs, job);
+        memcpy(pair, pair_of(call->inputs, job), 2 * sizeof(float));
+        call->failures[job] = act(pair);
+        if (pair[0] == OVERRUN)
+            pair[2] = pair[1];
     }
 }
 
