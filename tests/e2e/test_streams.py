@@ -215,7 +215,9 @@ def test_a_thousand_streams_end_byte_identical_after_a_hundred_kills(folder):
         shaken += ids
         folder.wire.wait([dice.choice(ids[:streams])])
         kill_something()
-    results = [r for at in range(0, len(shaken), 50_000) for r in folder.wire.wait(shaken[at:][:50_000])]
+    results = [
+        r for at in range(0, len(shaken), 50_000) for r in folder.wire.wait(shaken[at:][:50_000])
+    ]
     for number in range(2 * kills):
         calm = folder.wire.wait(submit_round("calm", number))
         expected = [result["outputs"] for result in calm]

@@ -32,7 +32,7 @@ def test_one_faulting_job_among_a_thousand_fails_alone(broker, plugin):
     results = broker.wire.run("misbehave", jobs)
     culprit = results.pop(617)
     assert culprit["status"] == "failed"
-    assert ("SIGABRT" if DEVICE == "cpu" else "cudaErrorLaunchFailure") in culprit["error"]
+    assert ("SIGABRT" if DEVICE == "cpu" else "CUDA_ERROR_LAUNCH_FAILED") in culprit["error"]
     assert summary(results) == {("done", 1)}
     assert [outputs_of(result)["y"][1] for result in results] == [*range(617), *range(618, 1000)]
     assert broker.wait_ready(worker)["restarts"] == 2
