@@ -365,10 +365,19 @@ bool kq_journal_load_inputs(kq_journal *journal, const kq_payload *own, kq_bytes
 }
 
 typedef struct {
-    kq_event_visitor *visit;
-    void *data;
+    kq_event_filter filter;
     kq_unpacker unpacker;
 } scanner;
+
+/* An event's type follows the head of its msgpack array. What has none is left for the decoder. */
+static bool is_wanted(const scanner *scan, kq_bytes body)
+{
+    const uint8_t array16 = 0xdc;
+    const uint8_t *bytes = body.data;
+    size_t at = bytes[0] == array16 ? 3 : 1;
+    return at >= body.size || bytes[at] >= KQ_EVENT_TYPE_END ||
+           (scan->filter.types & KQ_EVENT_BIT(bytes[at]));
+}
 
 static bool scan_block(scanner *scan, uint64_t number, kq_bytes block, kq_error *err)
 {
@@ -380,22 +389,24 @@ static bool scan_block(scanner *scan, uint64_t number, kq_bytes block, kq_error 
             return fail_at(err, "event", address);
         if (body.size == 0)
             return true;
+        offset += sizeof(frame) + body.size;
+        if (!is_wanted(scan, body))
+            continue;
         if (!kq_event_decode(&event, body, &scan->unpacker, err))
             return fail_at(err, "event", address);
         event.address = address;
-        if (!scan->visit(&event, scan->data, err))
+        if (!scan->filter.visit(&event, scan->filter.data, err))
             return false;
-        offset += sizeof(frame) + body.size;
     }
 }
 
-bool kq_journal_scan(kq_journal *journal, uint64_t first_block, kq_event_visitor *visit, void *data,
-                     kq_error *err)
+static bool scan_blocks(kq_journal *journal, uint64_t first_block, uint64_t end_block,
+                        kq_event_filter filter, kq_error *err)
 {
-    scanner scan = {visit, data, {0}};
+    scanner scan = {filter, {0}};
     kq_buffer block = {0};
     bool ok = true;
-    uint64_t end = journal->sealed_end;
+    uint64_t end = MIN(end_block, journal->sealed_end);
     for (uint64_t number = MAX(first_block, KQ_FIRST_BLOCK); ok && number < end; number++) {
         kq_address address = kq_address_of(number, 0);
         ok = fetch_events(journal, address, KQ_BLOCK_BYTES, &block, err) ||
@@ -406,4 +417,17 @@ bool kq_journal_scan(kq_journal *journal, uint64_t first_block, kq_event_visitor
     kq_buffer_free(&block);
     kq_unpacker_free(&scan.unpacker);
     return ok;
+}
+
+bool kq_journal_scan(kq_journal *journal, uint64_t first_block, kq_event_visitor *visit, void *data,
+                     kq_error *err)
+{
+    return scan_blocks(journal, first_block, UINT64_MAX,
+                       (kq_event_filter){KQ_ALL_EVENTS, visit, data}, err);
+}
+
+bool kq_journal_walk(kq_journal *journal, uint64_t first_block, uint64_t end_block,
+                     kq_event_filter filter, kq_error *err)
+{
+    return scan_blocks(journal, first_block, end_block, filter, err) || err->code == KQ_OK;
 }

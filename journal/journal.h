@@ -38,6 +38,21 @@ typedef bool kq_event_visitor(const kq_event *event, void *data, kq_error *err);
 bool kq_journal_scan(kq_journal *journal, uint64_t first_block, kq_event_visitor *visit, void *data,
                      kq_error *err);
 
+#define KQ_EVENT_BIT(type) (1U << (type))
+#define KQ_ALL_EVENTS (~0U)
+
+typedef struct {
+    unsigned types; /* a KQ_EVENT_BIT for each type to visit; the others are not decoded */
+    kq_event_visitor *visit;
+    void *data;
+} kq_event_filter;
+
+/* A scan of the blocks up to `end_block`. A visit may end it early, and well, by returning
+ * kq_stop_walk(err). */
+bool kq_journal_walk(kq_journal *journal, uint64_t first_block, uint64_t end_block,
+                     kq_event_filter filter, kq_error *err);
+#define kq_stop_walk(err) kq_fail(err, KQ_OK, "stopped")
+
 /* All that has been appended is durable once kq_journal_durable_end reaches kq_journal_end. */
 uint64_t kq_journal_end(const kq_journal *journal);
 uint64_t kq_journal_durable_end(const kq_journal *journal);

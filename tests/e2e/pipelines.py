@@ -36,7 +36,7 @@ MISBEHAVE = {
     ],
     "outputs": ["y"],
 }
-NOTHING, SLEEP, ABORT, HANG, VARY, FAIL, KILL_PARENT = range(7)
+NOTHING, SLEEP, ABORT, HANG, VARY, FAIL, KILL_PARENT, OVERRUN = range(8)
 
 
 def identity(dtype, shape):

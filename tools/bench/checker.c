@@ -1,10 +1,11 @@
 #include "tools/bench/checker.h"
+#include "kernels/device.h"
 
 #include <glib.h>
 #include <inttypes.h>
 
 #include "client/convert.h"
-#include "tools/replay/verdict.h"
+#include "tools/replay/gap.h"
 
 void kq_checker_init(kq_checker *checker, const kq_traffic *traffic)
 {
@@ -131,7 +132,8 @@ static bool recompute_sample(reference *self, const kq_checker *checker, size_t 
     self->task.seed = checker->samples[sample].seed;
     if (!kq_device_start(self->device, &self->launch, err) || !kq_device_finish(self->device, err))
         return false;
-    *error = kq_output_gap_of(&layout->outputs, self->task.outputs, received->data).largest_error;
+    const kq_ports *ports = &layout->outputs;
+    *error = kq_gap_between(ports, self->task.outputs, ports, received->data, NULL).largest_error;
     return true;
 }
 
@@ -145,7 +147,7 @@ bool kq_checker_recompute(const kq_checker *checker, const kq_package *package,
         double error = 0;
         if (sample * checker->stride < checker->traffic->job_count)
             ok = recompute_sample(&self, checker, sample, &error, err);
-        *largest_error = kq_worse_error(*largest_error, error);
+        *largest_error = MAX(*largest_error, error);
     }
     close_reference(&self);
     double tolerance = checker->traffic->workload->tolerance;

@@ -1,90 +1,125 @@
 #include "tools/replay/verdict.h"
 
+#include <glib.h>
 #include <inttypes.h>
-#include <math.h>
 
-#include "tools/replay/catalog.h"
-
-double kq_worse_error(double a, double b)
+static bool outranks(const kq_lead *lead, uint64_t id)
 {
-    return isnan(a) || a > b ? a : b;
+    return lead->job == 0 || id < lead->job;
 }
 
-static void compare_port(const kq_port *port, const char *expected, const char *actual,
-                         kq_output_gap *gap)
+/* Says whether the job became the lead. */
+static bool KQ_PRINTF(3) offer(kq_lead *lead, uint64_t id, const char *format, ...)
 {
-    size_t element_bytes = kq_dtype_size(port->dtype);
-    for (size_t at = port->offset; at < port->offset + port->size; at += element_bytes) {
-        if (memcmp(expected + at, actual + at, element_bytes) == 0)
-            continue;
-        kq_number was = kq_number_load(port->dtype, expected + at);
-        kq_number is = kq_number_load(port->dtype, actual + at);
-        if (!gap->port)
-            *gap = (kq_output_gap){port, (at - port->offset) / element_bytes, was, is, 0};
-        if (!isnan(was) || !isnan(is))
-            gap->largest_error = kq_worse_error(gap->largest_error, (double)fabsl(is - was));
-    }
-}
-
-kq_output_gap kq_output_gap_of(const kq_ports *ports, const void *expected, const void *actual)
-{
-    kq_output_gap gap = {0};
-    for (size_t i = 0; i < ports->count; i++)
-        compare_port(&ports->ports[i], expected, actual, &gap);
-    return gap;
-}
-
-static char *describe(const kq_replay_record *record, const kq_task *task, const kq_output_gap *gap)
-{
-    if (task->failure)
-        return g_strdup_printf("it was done, and now fails: %s", task->failure);
-    if (gap->port)
-        return g_strdup_printf("element %zu of output %s was %.17Lg, and is now %.17Lg",
-                               gap->element, gap->port->name, gap->expected, gap->actual);
-    bool is_before = task->state_before != record->state_before;
-    return g_strdup_printf(
-        "its stream's state %s it had the digest %016" PRIx64 ", and now has %016" PRIx64,
-        is_before ? "before" : "after", is_before ? record->state_before : record->state_after,
-        is_before ? task->state_before : task->state_after);
-}
-
-static bool is_identical(const kq_replay_record *record, const kq_task *task,
-                         const kq_layout *layout)
-{
-    bool states_match = !task->state || (task->state_before == record->state_before &&
-                                         task->state_after == record->state_after);
-    return !task->failure && states_match &&
-           kq_digest((kq_bytes){task->outputs, layout->outputs.size}) == record->outputs.digest;
-}
-
-bool kq_replay_judge(kq_replay_report *report, kq_journal *journal, const kq_replay_record *record,
-                     const kq_task *task, const kq_layout *layout, kq_error *err)
-{
-    if (record->role == KQ_REPLAY_PRELUDE)
-        return true;
-    report->replayed++;
-    if (record->role == KQ_REPLAY_FOREIGN) {
-        report->not_comparable++;
-    } else if (is_identical(record, task, layout)) {
-        report->identical++;
-        return true;
-    } else if (report->different++ > 0 && report->first_job < record->id) {
-        return true;
-    }
-
-    g_autofree void *recorded = kq_replay_load_payload(journal, &record->outputs, err);
-    if (!recorded)
-        return kq_fail_in(err, "the outputs of job %" PRIu64, record->id);
-    kq_output_gap gap = task->failure ? (kq_output_gap){.largest_error = NAN}
-                                      : kq_output_gap_of(&layout->outputs, recorded, task->outputs);
-    if (record->role == KQ_REPLAY_FOREIGN) {
-        report->largest_error = kq_worse_error(report->largest_error, gap.largest_error);
-        return true;
-    }
-    g_free(report->first_output);
-    g_free(report->first_difference);
-    report->first_job = record->id;
-    report->first_output = gap.port ? g_strdup(gap.port->name) : NULL;
-    report->first_difference = describe(record, task, &gap);
+    if (!outranks(lead, id))
+        return false;
+    *lead = (kq_lead){.job = id};
+    va_list args;
+    va_start(args, format);
+    g_vsnprintf(lead->message, sizeof lead->message, format, args);
+    va_end(args);
     return true;
+}
+
+void kq_replay_skip(kq_replay_report *report, uint64_t id, kq_bytes reason)
+{
+    report->skipped++;
+    offer(&report->first_skipped, id, "%.*s", KQ_TEXT(reason));
+}
+
+static void judge_failure(kq_replay_report *report, uint64_t id, kq_bytes was, kq_bytes is)
+{
+    if (was.data && is.data) {
+        report->failed_again++;
+        offer(&report->first_failure, id, "%.*s", KQ_TEXT(is));
+        return;
+    }
+    report->different++;
+    if (is.data)
+        offer(&report->first_difference, id, "it was done, and now fails: %.*s", KQ_TEXT(is));
+    else
+        offer(&report->first_difference, id, "it is now done, but had failed: %.*s", KQ_TEXT(was));
+}
+
+static void note_not_finite(kq_replay_report *report, uint64_t id, const kq_ending *replayed)
+{
+    if (!outranks(&report->first_not_finite, id))
+        return;
+    const kq_port *output = kq_find_not_finite(&replayed->layout->outputs, replayed->outputs);
+    const kq_port *port = output || !replayed->next_state
+                              ? output
+                              : kq_find_not_finite(&replayed->layout->state, replayed->next_state);
+    if (port)
+        offer(&report->first_not_finite, id, "%s %s holds NaN or Inf",
+              output ? "the output" : "the next state", port->name);
+}
+
+static void note_movement(kq_replay_report *report, uint64_t id, const kq_gap *gap)
+{
+    report->changed++;
+    report->largest_error = MAX(report->largest_error, gap->largest_error);
+    report->largest_relative_error =
+        MAX(report->largest_relative_error, gap->largest_relative_error);
+    kq_moved_job moved = {id, gap->largest_error, gap->largest_relative_error};
+    for (kq_moved_job *held = report->worst; held < report->worst + KQ_WORST_JOBS; held++) {
+        if (held->job && held->error >= moved.error)
+            continue;
+        kq_moved_job displaced = *held;
+        *held = moved;
+        moved = displaced;
+    }
+}
+
+static void note_outputs_differ(kq_replay_report *report, uint64_t id, const kq_gap *gap)
+{
+    kq_lead *lead = &report->first_difference;
+    if (!outranks(lead, id))
+        return;
+    g_autofree char *words = kq_gap_describe(gap);
+    offer(lead, id, "%s", words);
+    g_strlcpy(lead->output, gap->name, sizeof lead->output);
+    lead->element = gap->element;
+    lead->error = gap->largest_error;
+}
+
+static void note_state_differs(kq_replay_report *report, uint64_t id, const kq_ending *recorded,
+                               const kq_ending *replayed)
+{
+    bool is_before = replayed->state_before != recorded->state_before;
+    offer(&report->first_difference, id,
+          "its stream's state %s it had the digest %016" PRIx64 ", and now has %016" PRIx64,
+          is_before ? "before" : "after",
+          is_before ? recorded->state_before : recorded->state_after,
+          is_before ? replayed->state_before : replayed->state_after);
+}
+
+void kq_replay_judge(kq_replay_report *report, const kq_terms *terms, const kq_ending *recorded,
+                     const kq_ending *replayed)
+{
+    if (outranks(&report->first_replayed, terms->id))
+        report->first_replayed.job = terms->id;
+    report->foreign += terms->is_foreign;
+    if (recorded->failure.data || replayed->failure.data) {
+        judge_failure(report, terms->id, recorded->failure, replayed->failure);
+        return;
+    }
+    note_not_finite(report, terms->id, replayed);
+    kq_gap gap = kq_gap_between(&recorded->layout->outputs, recorded->outputs,
+                                &replayed->layout->outputs, replayed->outputs, terms->tolerance);
+    bool state_differs =
+        terms->compares_state && (replayed->state_before != recorded->state_before ||
+                                  replayed->state_after != recorded->state_after);
+    if (gap.changed)
+        note_movement(report, terms->id, &gap);
+    if (gap.exceeding) {
+        report->different++;
+        note_outputs_differ(report, terms->id, &gap);
+    } else if (state_differs && !terms->tolerance) {
+        report->different++;
+        note_state_differs(report, terms->id, recorded, replayed);
+    } else if (gap.changed || state_differs || terms->is_foreign) {
+        report->close++;
+    } else {
+        report->identical++;
+    }
 }

@@ -26,6 +26,8 @@
     ROW(streams_adopt)                                                                             \
     ROW(streams_close)                                                                             \
     ROW(replay)                                                                                    \
+    ROW(export)                                                                                    \
+    ROW(trace)                                                                                     \
     ROW(bench)
 
 #define KQ_DECLARE_VERB(name) extern const kq_verb kq_verb_##name;

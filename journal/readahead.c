@@ -1,0 +1,102 @@
+#include "journal/readahead.h"
+
+#include <glib.h>
+
+#include "common/limits.h"
+#include "journal/segments.h"
+
+enum {
+    WINDOW_BYTES = 32768, /* divides a block */
+    WINDOWS = 256,
+};
+
+/* LMDB's files are mapped, and a page that was read counts as ours until its file is closed. */
+#define MAPPED_BYTES (64 * KQ_MIB)
+
+typedef struct {
+    kq_address address; /* 0 when empty */
+    kq_block_kind kind;
+    size_t size;
+    uint8_t bytes[WINDOW_BYTES];
+} window;
+
+typedef struct {
+    kq_storage storage;
+    char *dir;
+    kq_storage *segments; /* NULL after it failed to open again */
+    size_t read_bytes;    /* since it was opened */
+    window windows[WINDOWS];
+} cache;
+
+static void close_segments(kq_storage *segments)
+{
+    segments->close(segments);
+}
+
+static bool read_through(cache *self, kq_address address, kq_block_kind kind, void *out,
+                         size_t *size, kq_error *err)
+{
+    if (self->read_bytes >= MAPPED_BYTES) {
+        g_clear_pointer(&self->segments, close_segments);
+        self->read_bytes = 0;
+    }
+    if (!self->segments && !(self->segments = kq_segments_open(self->dir, err)))
+        return false;
+    if (!self->segments->read(self->segments, address, kind, out, size, err))
+        return false;
+    self->read_bytes += MAX(*size, 4096);
+    return true;
+}
+
+static const window *fill_window(cache *self, kq_address address, kq_block_kind kind, kq_error *err)
+{
+    uint64_t number = address / WINDOW_BYTES;
+    window *found = &self->windows[(number + kq_address_block(address)) % WINDOWS];
+    if (found->address == number * WINDOW_BYTES && found->kind == kind)
+        return found;
+    found->address = 0;
+    found->kind = kind;
+    found->size = WINDOW_BYTES;
+    if (!read_through(self, number * WINDOW_BYTES, kind, found->bytes, &found->size, err))
+        return NULL;
+    found->address = number * WINDOW_BYTES;
+    return found;
+}
+
+static bool cache_read(kq_storage *storage, kq_address address, kq_block_kind kind, void *out,
+                       size_t *size, kq_error *err)
+{
+    cache *self = (cache *)storage;
+    size_t offset = address % WINDOW_BYTES;
+    if (offset + *size > WINDOW_BYTES || address < KQ_BLOCK_BYTES)
+        return read_through(self, address, kind, out, size, err);
+    const window *found = fill_window(self, address, kind, err);
+    if (!found)
+        return false;
+    *size = offset < found->size ? MIN(*size, found->size - offset) : 0;
+    memcpy(out, found->bytes + offset, *size);
+    return true;
+}
+
+static void cache_close(kq_storage *storage)
+{
+    cache *self = (cache *)storage;
+    g_clear_pointer(&self->segments, close_segments);
+    g_free(self->dir);
+    g_free(self);
+}
+
+kq_journal *kq_journal_open_readahead(const char *dir, kq_error *err)
+{
+    kq_storage *segments = kq_segments_open(dir, err);
+    if (!segments)
+        return NULL;
+    cache *self = g_new0(cache, 1);
+    self->storage = (kq_storage){.id = segments->id,
+                                 .end_block = segments->end_block,
+                                 .read = cache_read,
+                                 .close = cache_close};
+    self->dir = g_strdup(dir);
+    self->segments = segments;
+    return kq_journal_new(&self->storage);
+}
