@@ -9,7 +9,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "journal/lmdb_file.h"
+#include "common/files.h"
 
 static int take_lock(const char *lock_path, const char *subject, kq_error *err)
 {

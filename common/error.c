@@ -54,7 +54,9 @@ void kq_error_set_errno(kq_error *err, const char *format, ...)
     int number = errno;
     va_list args;
     va_start(args, format);
-    err->code = number == ENOENT ? KQ_ERR_NOT_FOUND : KQ_ERR_IO;
+    err->code = number == ENOENT                       ? KQ_ERR_NOT_FOUND
+                : number == ENOSPC || number == EDQUOT ? KQ_ERR_FULL
+                                                       : KQ_ERR_IO;
     compose(err, format, args, g_strerror(number));
     va_end(args);
 }

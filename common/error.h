@@ -27,7 +27,7 @@ typedef struct {
 
 void kq_error_set(kq_error *err, kq_code code, const char *format, ...) KQ_PRINTF(3);
 
-/* Sets KQ_ERR_IO, or KQ_ERR_NOT_FOUND for ENOENT, and appends the text of errno. */
+/* Sets KQ_ERR_IO, or KQ_ERR_NOT_FOUND or KQ_ERR_FULL where errno says so, and appends its text. */
 void kq_error_set_errno(kq_error *err, const char *format, ...) KQ_PRINTF(2);
 
 /* Puts "context: " before the message. */

@@ -72,6 +72,8 @@ static const kq_field accepted_fields[] = {
     FIELD(accepted, after, KQ_BINARY),
     FIELD(accepted, links, KQ_BINARY),
     FIELD(accepted, retry_of, KQ_UINT),
+    FIELD(accepted, goes_first, KQ_FLAG),
+    FIELD(accepted, owner, KQ_UINT),
 };
 
 static const kq_field leased_fields[] = {
@@ -131,6 +133,34 @@ static const kq_field stream_fields[] = {
     FIELD(stream, reason, KQ_STRING),
 };
 
+static const kq_field retired_fields[] = {
+    TIMES,
+    FIELD(retired, version, KQ_UINT),
+};
+
+static const kq_field erased_fields[] = {
+    TIMES,
+    FIELD(erased, jobs, KQ_BINARY),
+    FIELD(erased, extents, KQ_BINARY),
+    FIELD(erased, previous, KQ_UINT),
+};
+
+static const kq_field compacted_fields[] = {
+    TIMES,
+    FIELD(compacted, last_id, KQ_UINT),
+    FIELD(compacted, first_id, KQ_UINT),
+    FIELD(compacted, first_wall_us, KQ_INT),
+    FIELD(compacted, erased, KQ_UINT),
+};
+
+static const kq_field key_fields[] = {
+    TIMES,
+    FIELD(key, number, KQ_UINT),
+    FIELD(key, name, KQ_STRING),
+    FIELD(key, role, KQ_UINT),
+    FIELD(key, public_key, KQ_STRING),
+};
+
 static const struct {
     const char *name;
     kq_schema schema;
@@ -147,11 +177,50 @@ static const struct {
     [KQ_EVENT_FINISHED] = {"finished", KQ_FIELDS(finished_fields)},
     [KQ_EVENT_STATE] = {"state", KQ_FIELDS(state_fields)},
     [KQ_EVENT_STREAM] = {"stream", KQ_FIELDS(stream_fields)},
+    [KQ_EVENT_RETIRED] = {"retired", KQ_FIELDS(retired_fields)},
+    [KQ_EVENT_ERASED] = {"erased", KQ_FIELDS(erased_fields)},
+    [KQ_EVENT_COMPACTED] = {"compacted", KQ_FIELDS(compacted_fields)},
+    [KQ_EVENT_KEY] = {"key", KQ_FIELDS(key_fields)},
 };
 
 const char *kq_event_name(kq_event_type type)
 {
     return types[type].name;
+}
+
+size_t kq_event_payloads(const kq_event *event, kq_payload payloads[2])
+{
+    switch (event->type) {
+    case KQ_EVENT_PIPELINE:
+        payloads[0] = event->pipeline.definition;
+        payloads[1] = event->pipeline.weights;
+        return 2;
+    case KQ_EVENT_ACCEPTED:
+        payloads[0] = event->accepted.inputs;
+        return 1;
+    case KQ_EVENT_FINISHED:
+        payloads[0] = event->finished.outputs;
+        return 1;
+    case KQ_EVENT_STATE:
+        payloads[0] = event->state.bytes;
+        return 1;
+    default:
+        return 0;
+    }
+}
+
+uint64_t kq_event_job(const kq_event *event)
+{
+    switch (event->type) {
+    case KQ_EVENT_ACCEPTED:
+        return event->accepted.id;
+    case KQ_EVENT_RETURNED:
+        return event->returned.id;
+    case KQ_EVENT_FINISHED:
+        return event->finished.id;
+    default:
+        return 0;
+    }
 }
 
 void kq_event_encode(const kq_event *event, kq_buffer *out)

@@ -26,6 +26,10 @@ typedef enum {
     KQ_EVENT_FINISHED,
     KQ_EVENT_STATE,
     KQ_EVENT_STREAM,
+    KQ_EVENT_RETIRED,
+    KQ_EVENT_ERASED,
+    KQ_EVENT_COMPACTED,
+    KQ_EVENT_KEY,
     KQ_EVENT_TYPE_END,
 } kq_event_type;
 
@@ -93,6 +97,8 @@ typedef struct {
     kq_bytes after;        /* a uint64_t for each job to wait for, linked ones included */
     kq_bytes links;
     uint64_t retry_of;
+    bool goes_first; /* in its stream, in place of the failed job that it retries */
+    uint64_t owner;  /* the first key with its producer's name; 0 for the operator */
 } kq_accepted_event;
 
 typedef struct {
@@ -166,8 +172,44 @@ typedef struct {
     kq_bytes reason;
 } kq_stream_event;
 
+/* No job of this version is left, and its weights may be pruned. */
+typedef struct {
+    uint64_t version;
+} kq_retired_event;
+
+/* These jobs are forgotten, and these bytes are to be removed from the files. */
+typedef struct {
+    kq_bytes jobs;       /* a uint64_t for each */
+    kq_bytes extents;    /* of kq_extent */
+    kq_address previous; /* the last such event whose bytes are still there */
+} kq_erased_event;
+
+/* Segments were or are being rewritten. It restates what their events would otherwise tell. */
+typedef struct {
+    uint64_t last_id;
+    uint64_t first_id;     /* every job from this one on is there, unless it was erased */
+    int64_t first_wall_us; /* and so is all that happened since */
+    kq_address erased;     /* the last KQ_EVENT_ERASED whose bytes are still there */
+} kq_compacted_event;
+
+typedef enum {
+    KQ_ROLE_REVOKED,
+    KQ_ROLE_PRODUCER,
+    KQ_ROLE_WORKER,
+    KQ_ROLE_ADMIN,
+} kq_role;
+
+/* A key is let in, or revoked. Keys are numbered from 1. */
+typedef struct {
+    uint64_t number;
+    kq_bytes name;
+    uint64_t role;
+    kq_bytes public_key; /* Z85 */
+} kq_key_event;
+
 typedef struct {
     kq_event_type type;
+    uint32_t size;      /* with its frame */
     kq_address address; /* where it stands in the journal */
     int64_t time_us;    /* the queue's own clock, which never jumps or runs back */
     int64_t wall_us;
@@ -184,10 +226,31 @@ typedef struct {
         kq_finished_event finished;
         kq_state_event state;
         kq_stream_event stream;
+        kq_retired_event retired;
+        kq_erased_event erased;
+        kq_compacted_event compacted;
+        kq_key_event key;
     };
 } kq_event;
 
 const char *kq_event_name(kq_event_type type);
+
+static inline kq_extent kq_event_extent(const kq_event *event)
+{
+    return (kq_extent){event->address, event->size, KQ_EVENT_BLOCK};
+}
+
+static inline kq_extent kq_payload_extent(const kq_payload *payload)
+{
+    return (kq_extent){payload->address, payload->size, KQ_PAYLOAD_BLOCK};
+}
+
+/* Sets `payloads` to those that the event brought into the journal, and returns their number. */
+size_t kq_event_payloads(const kq_event *event, kq_payload payloads[2]);
+
+/* The job that the event is about, or 0. */
+uint64_t kq_event_job(const kq_event *event);
+
 void kq_event_encode(const kq_event *event, kq_buffer *out);
 
 /* The event's strings point into `bytes`. */

@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <inttypes.h>
 
-#include "common/digest.h"
+#include "journal/frame.h"
 #include "journal/segments.h"
 
 enum {
@@ -11,12 +11,6 @@ enum {
     SPARE_BLOCKS = 24,
     USUAL_EVENT_BYTES = 256,
 };
-
-/* Stands before each event. One with no event ends the block, so a shortened block shows. */
-typedef struct {
-    uint32_t size;
-    uint32_t checksum;
-} frame;
 
 struct kq_journal {
     kq_storage *storage;
@@ -117,15 +111,9 @@ static void put_bytes(kq_journal *journal, kq_block *block, kq_bytes bytes)
     journal->open_bytes += bytes.size;
 }
 
-/* Seeded by the address, so that a sound event in the wrong place is damage too. */
-static uint32_t checksum(kq_bytes body, kq_address address)
-{
-    return (uint32_t)kq_digest_seeded(body, address);
-}
-
 static void put_frame(kq_journal *journal, kq_bytes body)
 {
-    frame header = {(uint32_t)body.size, checksum(body, end_of(journal->open_events))};
+    kq_frame_header header = kq_frame_header_of(body, end_of(journal->open_events));
     put_bytes(journal, journal->open_events, (kq_bytes){&header, sizeof header});
     put_bytes(journal, journal->open_events, body);
 }
@@ -141,13 +129,14 @@ void kq_journal_append(kq_journal *journal, kq_event *event)
 {
     journal->encoded.size = 0;
     kq_event_encode(event, &journal->encoded);
-    size_t needed_bytes = journal->encoded.size + 2 * sizeof(frame);
+    size_t needed_bytes = journal->encoded.size + 2 * sizeof(kq_frame_header);
     g_assert(needed_bytes <= KQ_BLOCK_BYTES);
     if (!journal->open_events || journal->open_events->size + needed_bytes > KQ_BLOCK_BYTES) {
         close_events(journal);
         journal->open_events = open_block(journal, KQ_EVENT_BLOCK);
     }
     event->address = end_of(journal->open_events);
+    event->size = sizeof(kq_frame_header) + journal->encoded.size;
     put_frame(journal, kq_buffer_bytes(&journal->encoded));
 }
 
@@ -193,14 +182,19 @@ bool kq_commit_write(kq_commit *commit, kq_error *err)
     return storage->write(storage, commit->blocks, commit->count, err);
 }
 
-static void trim_cache(kq_journal *journal)
+static void trim_cache(kq_journal *journal, size_t kept)
 {
     GPtrArray *recent = journal->recent;
     size_t durable = recent->len - (journal->end - journal->durable_end);
-    size_t surplus = durable > CACHED_BLOCKS ? durable - CACHED_BLOCKS : 0;
+    size_t surplus = durable > kept ? durable - kept : 0;
     for (size_t i = 0; i < surplus && journal->spare->len < SPARE_BLOCKS; i++)
         g_ptr_array_add(journal->spare, g_steal_pointer(&recent->pdata[i]));
     g_ptr_array_remove_range(recent, 0, surplus);
+}
+
+void kq_journal_drop_cache(kq_journal *journal)
+{
+    trim_cache(journal, 0);
 }
 
 void kq_commit_settle(kq_commit *commit)
@@ -208,7 +202,7 @@ void kq_commit_settle(kq_commit *commit)
     kq_journal *journal = commit->journal;
     g_assert(commit->blocks[0]->number == journal->durable_end);
     journal->durable_end += commit->count;
-    trim_cache(journal);
+    trim_cache(journal, CACHED_BLOCKS);
     kq_commit_free(commit);
 }
 
@@ -260,24 +254,20 @@ static bool fail_at(kq_error *err, const char *what, kq_address address)
                       kq_address_offset(address));
 }
 
-/* The bytes that the frame at the start of `bytes` claims to fill. */
-static size_t framed_size(kq_bytes bytes)
-{
-    frame header = {0};
-    if (bytes.size >= sizeof header)
-        memcpy(&header, bytes.data, sizeof header);
-    return sizeof header + header.size;
-}
-
 static bool open_frame(kq_bytes bytes, kq_address address, kq_bytes *body, kq_error *err)
 {
-    frame header;
-    if (framed_size(bytes) > bytes.size)
-        return kq_fail(err, KQ_ERR_CORRUPT, "it runs past the end of its block");
-    memcpy(&header, bytes.data, sizeof header);
-    *body = kq_bytes_slice(bytes, sizeof header, header.size);
-    return header.checksum == checksum(*body, address) ||
-           kq_fail(err, KQ_ERR_CORRUPT, "the checksum is wrong");
+    const char *fault = kq_frame_open(bytes, address, body);
+    return !fault || kq_fail(err, KQ_ERR_CORRUPT, "%s", fault);
+}
+
+static bool decode(kq_event *event, kq_bytes body, kq_address address, kq_unpacker *unpacker,
+                   kq_error *err)
+{
+    if (!kq_event_decode(event, body, unpacker, err))
+        return false;
+    event->address = address;
+    event->size = sizeof(kq_frame_header) + body.size;
+    return true;
 }
 
 static bool fetch_events(kq_journal *journal, kq_address address, size_t size, kq_buffer *out,
@@ -294,10 +284,11 @@ static bool read_event(kq_journal *journal, kq_address address, kq_event *event,
     kq_bytes body;
     if (!fetch_events(journal, address, USUAL_EVENT_BYTES, fetched, err))
         return false;
-    size_t size = framed_size(kq_buffer_bytes(fetched));
+    size_t size = kq_framed_size(kq_buffer_bytes(fetched));
     return (size <= fetched->size || fetch_events(journal, address, size, fetched, err)) &&
            open_frame(kq_buffer_bytes(fetched), address, &body, err) &&
-           kq_event_decode(event, body, &journal->unpacker, err);
+           (body.size > 0 || kq_fail(err, KQ_ERR_NOT_FOUND, "it was pruned or erased")) &&
+           decode(event, body, address, &journal->unpacker, err);
 }
 
 bool kq_journal_read(kq_journal *journal, kq_address address, kq_event_type type, kq_event *event,
@@ -305,7 +296,6 @@ bool kq_journal_read(kq_journal *journal, kq_address address, kq_event_type type
 {
     if (!read_event(journal, address, event, err))
         return fail_at(err, "event", address);
-    event->address = address;
     if (type == 0 || event->type == type)
         return true;
     kq_error_set(err, KQ_ERR_CORRUPT, "expected the type %s, found %s", kq_event_name(type),
@@ -379,42 +369,59 @@ static bool is_wanted(const scanner *scan, kq_bytes body)
            (scan->filter.types & KQ_EVENT_BIT(bytes[at]));
 }
 
-static bool scan_block(scanner *scan, uint64_t number, kq_bytes block, kq_error *err)
+static bool scan_run(scanner *scan, kq_address start, kq_bytes run, kq_error *err)
 {
     for (size_t offset = 0;;) {
-        kq_address address = kq_address_of(number, offset);
+        kq_address address = start + offset;
         kq_bytes body;
         kq_event event;
-        if (!open_frame(kq_bytes_slice(block, offset, block.size - offset), address, &body, err))
+        if (!open_frame(kq_bytes_slice(run, offset, run.size - offset), address, &body, err))
             return fail_at(err, "event", address);
         if (body.size == 0)
             return true;
-        offset += sizeof(frame) + body.size;
+        offset += sizeof(kq_frame_header) + body.size;
         if (!is_wanted(scan, body))
             continue;
-        if (!kq_event_decode(&event, body, &scan->unpacker, err))
+        if (!decode(&event, body, address, &scan->unpacker, err))
             return fail_at(err, "event", address);
-        event.address = address;
         if (!scan->filter.visit(&event, scan->filter.data, err))
             return false;
     }
+}
+
+/* Fetches the first run at or after `*at`, and moves `*at` to its start. One of payloads, or none,
+ * comes as no bytes. */
+static bool fetch_run(kq_journal *journal, kq_address *at, kq_buffer *bytes, kq_error *err)
+{
+    kq_storage *storage = journal->storage;
+    kq_extent run = {kq_address_of(kq_address_block(*at + KQ_BLOCK_BYTES - 1), 0), KQ_BLOCK_BYTES,
+                     KQ_EVENT_BLOCK};
+    if (storage->has_gaps && kq_address_block(*at) < first_recent(journal)) {
+        if (!storage->seek(storage, *at, &run, err))
+            return false;
+        if (run.size == 0 || kq_address_block(run.address) >= first_recent(journal))
+            run = (kq_extent){kq_address_of(first_recent(journal), 0), KQ_BLOCK_BYTES,
+                              KQ_EVENT_BLOCK};
+    }
+    *at = run.address;
+    bytes->size = 0;
+    return run.kind != KQ_EVENT_BLOCK || kq_address_block(*at) >= journal->sealed_end ||
+           fetch_events(journal, *at, run.size, bytes, err);
 }
 
 static bool scan_blocks(kq_journal *journal, uint64_t first_block, uint64_t end_block,
                         kq_event_filter filter, kq_error *err)
 {
     scanner scan = {filter, {0}};
-    kq_buffer block = {0};
+    kq_buffer run = {0};
     bool ok = true;
-    uint64_t end = MIN(end_block, journal->sealed_end);
-    for (uint64_t number = MAX(first_block, KQ_FIRST_BLOCK); ok && number < end; number++) {
-        kq_address address = kq_address_of(number, 0);
-        ok = fetch_events(journal, address, KQ_BLOCK_BYTES, &block, err) ||
-             fail_at(err, "block", address);
-        if (ok && block.size > 0)
-            ok = scan_block(&scan, number, kq_buffer_bytes(&block), err);
+    kq_address end = kq_address_of(MIN(end_block, journal->sealed_end), 0);
+    for (kq_address at = kq_address_of(MAX(first_block, KQ_FIRST_BLOCK), 0); ok && at < end; at++) {
+        ok = fetch_run(journal, &at, &run, err) || fail_at(err, "block", at);
+        if (ok && run.size > 0 && at < end)
+            ok = scan_run(&scan, at, kq_buffer_bytes(&run), err);
     }
-    kq_buffer_free(&block);
+    kq_buffer_free(&run);
     kq_unpacker_free(&scan.unpacker);
     return ok;
 }

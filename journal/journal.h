@@ -1,6 +1,7 @@
 /* The append-only log of events and payloads. Appending fills blocks in memory; a commit hands
  * them to the storage, on any thread, while the next ones fill. All else belongs to one thread.
- * Every read is checked, and damage is KQ_ERR_CORRUPT with the address. */
+ * Every read is checked. Damage is KQ_ERR_CORRUPT with the address, and what has been pruned or
+ * erased is KQ_ERR_NOT_FOUND. */
 #pragma once
 
 #include "journal/event.h"
@@ -71,3 +72,6 @@ void kq_commit_free(kq_commit *commit);   /* instead, after a failed one */
 
 /* Seals, writes and settles on this thread. */
 bool kq_journal_sync(kq_journal *journal, kq_error *err);
+
+/* Lets go of the durable blocks in memory, whose copies on disk may have been rewritten. */
+void kq_journal_drop_cache(kq_journal *journal);

@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <glib.h>
+#include <setjmp.h>
+#include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,9 +11,51 @@ bool kq_lmdb_check(int code, const char *action, kq_error *err)
 {
     if (code == MDB_SUCCESS)
         return true;
-    bool damage = code == MDB_CORRUPTED || code == MDB_INVALID || code == MDB_PAGE_NOTFOUND ||
-                  code == MDB_VERSION_MISMATCH || code == MDB_NOTFOUND;
-    return kq_fail(err, damage ? KQ_ERR_CORRUPT : KQ_ERR_IO, "%s: %s", action, mdb_strerror(code));
+    /* Used as it is here, LMDB gives its own codes, which are negative, only for a damaged file. */
+    bool is_damage =
+        (code < 0 && code != MDB_READERS_FULL && code != MDB_MAP_FULL) || code == EINVAL;
+    kq_code kind = is_damage ? KQ_ERR_CORRUPT : code == ENOSPC ? KQ_ERR_FULL : KQ_ERR_IO;
+    return kq_fail(err, kind, "%s: %s", action, mdb_strerror(code));
+}
+
+static _Thread_local sigjmp_buf *way_out;
+static struct sigaction earlier_actions[NSIG];
+
+static void on_assertion(MDB_env *env G_GNUC_UNUSED, const char *message G_GNUC_UNUSED)
+{
+    if (way_out)
+        siglongjmp(*way_out, 1);
+}
+
+/* Any other fault goes to the handler from before. */
+static void on_fault(int number)
+{
+    on_assertion(NULL, NULL);
+    sigaction(number, &earlier_actions[number], NULL);
+    raise(number);
+}
+
+static void *catch_faults(void *unused)
+{
+    struct sigaction action = {.sa_handler = on_fault, .sa_flags = SA_NODEFER};
+    sigaction(SIGSEGV, &action, &earlier_actions[SIGSEGV]);
+    sigaction(SIGBUS, &action, &earlier_actions[SIGBUS]);
+    sigaction(SIGFPE, &action, &earlier_actions[SIGFPE]);
+    return unused;
+}
+
+int kq_lmdb_guard(kq_lmdb_action *action, void *data)
+{
+    static GOnce once = G_ONCE_INIT;
+    g_once(&once, catch_faults, NULL);
+    sigjmp_buf here;
+    volatile int code = MDB_CORRUPTED;
+    if (sigsetjmp(here, 0) == 0) {
+        way_out = &here;
+        code = action(data);
+    }
+    way_out = NULL;
+    return code;
 }
 
 size_t kq_lmdb_used_bytes(const kq_lmdb *file)
@@ -46,13 +90,26 @@ static bool check_length(const kq_lmdb *file, kq_error *err)
                    used_bytes, (size_t)status.st_size);
 }
 
+typedef struct {
+    MDB_env *env;
+    const char *path;
+    unsigned flags;
+} opening;
+
+static int open_file(void *data)
+{
+    const opening *asked = data;
+    return mdb_env_open(asked->env, asked->path, asked->flags, 0600);
+}
+
 static bool open_env(kq_lmdb *file, const char *path, unsigned flags, size_t max_bytes,
                      kq_error *err)
 {
     int dead_readers;
     if (!kq_lmdb_check(mdb_env_create(&file->env), "open", err) ||
         !kq_lmdb_check(mdb_env_set_mapsize(file->env, max_bytes), "open", err) ||
-        !kq_lmdb_check(mdb_env_open(file->env, path, flags, 0600), "open", err) ||
+        !kq_lmdb_check(mdb_env_set_assert(file->env, on_assertion), "open", err) ||
+        !kq_lmdb_check(kq_lmdb_guard(open_file, &(opening){file->env, path, flags}), "open", err) ||
         !kq_lmdb_check(mdb_env_get_fd(file->env, &file->fd), "open", err) ||
         !kq_lmdb_check(mdb_reader_check(file->env, &dead_readers), "open", err))
         return false;
@@ -71,11 +128,11 @@ static bool open_reader(kq_lmdb *file, kq_error *err)
 bool kq_lmdb_open(kq_lmdb *file, const char *path, kq_open_mode mode, size_t max_bytes,
                   kq_error *err)
 {
-    unsigned flags = MDB_NOSUBDIR | MDB_NOTLS | (mode == KQ_OPEN_READ ? MDB_RDONLY : 0);
+    unsigned flags = MDB_NOSUBDIR | MDB_NOTLS | (mode <= KQ_OPEN_RESCUE ? MDB_RDONLY : 0);
     *file = (kq_lmdb){0};
     if ((mode == KQ_OPEN_CREATE || check_present(path, err)) &&
-        open_env(file, path, flags, max_bytes, err) && check_length(file, err) &&
-        open_reader(file, err))
+        open_env(file, path, flags, max_bytes, err) &&
+        (mode == KQ_OPEN_RESCUE || check_length(file, err)) && open_reader(file, err))
         return true;
     kq_lmdb_close(file);
     return kq_fail_in(err, "%s", path);
@@ -92,13 +149,4 @@ void kq_lmdb_remove(const char *path)
     g_autofree char *lock_path = g_strconcat(path, "-lock", NULL);
     unlink(path);
     unlink(lock_path);
-}
-
-bool kq_sync_folder(const char *path, kq_error *err)
-{
-    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok = (fd >= 0 && fsync(fd) == 0) || kq_fail_errno(err, "sync %s", path);
-    if (fd >= 0)
-        close(fd);
-    return ok;
 }

@@ -7,6 +7,7 @@
 
 typedef enum {
     KQ_OPEN_READ,
+    KQ_OPEN_RESCUE, /* for reading, even if it is cut short */
     KQ_OPEN_WRITE,
     KQ_OPEN_CREATE,
 } kq_open_mode;
@@ -32,5 +33,7 @@ size_t kq_lmdb_used_bytes(const kq_lmdb *file);
 /* Turns LMDB's return code into true or an error. */
 bool kq_lmdb_check(int code, const char *action, kq_error *err);
 
-/* Makes the folder's list of files durable. */
-bool kq_sync_folder(const char *path, kq_error *err);
+/* LMDB trusts its file, and a damaged page can make it fault or fail an assertion. Under the guard
+ * that is MDB_CORRUPTED; what the action had allocated is then lost. */
+typedef int kq_lmdb_action(void *data);
+int kq_lmdb_guard(kq_lmdb_action *action, void *data);

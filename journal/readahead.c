@@ -33,8 +33,7 @@ static void close_segments(kq_storage *segments)
     segments->close(segments);
 }
 
-static bool read_through(cache *self, kq_address address, kq_block_kind kind, void *out,
-                         size_t *size, kq_error *err)
+static bool open_segments(cache *self, kq_error *err)
 {
     if (self->read_bytes >= MAPPED_BYTES) {
         g_clear_pointer(&self->segments, close_segments);
@@ -42,7 +41,21 @@ static bool read_through(cache *self, kq_address address, kq_block_kind kind, vo
     }
     if (!self->segments && !(self->segments = kq_segments_open(self->dir, err)))
         return false;
-    if (!self->segments->read(self->segments, address, kind, out, size, err))
+    self->storage.has_gaps = self->segments->has_gaps;
+    return true;
+}
+
+static bool cache_seek(kq_storage *storage, kq_address from, kq_extent *run, kq_error *err)
+{
+    cache *self = (cache *)storage;
+    return open_segments(self, err) && self->segments->seek(self->segments, from, run, err);
+}
+
+static bool read_through(cache *self, kq_address address, kq_block_kind kind, void *out,
+                         size_t *size, kq_error *err)
+{
+    if (!open_segments(self, err) ||
+        !self->segments->read(self->segments, address, kind, out, size, err))
         return false;
     self->read_bytes += MAX(*size, 4096);
     return true;
@@ -71,8 +84,8 @@ static bool cache_read(kq_storage *storage, kq_address address, kq_block_kind ki
     if (offset + *size > WINDOW_BYTES || address < KQ_BLOCK_BYTES)
         return read_through(self, address, kind, out, size, err);
     const window *found = fill_window(self, address, kind, err);
-    if (!found)
-        return false;
+    if (!found || (storage->has_gaps && offset >= found->size))
+        return read_through(self, address, kind, out, size, err);
     *size = offset < found->size ? MIN(*size, found->size - offset) : 0;
     memcpy(out, found->bytes + offset, *size);
     return true;
@@ -94,7 +107,9 @@ kq_journal *kq_journal_open_readahead(const char *dir, kq_error *err)
     cache *self = g_new0(cache, 1);
     self->storage = (kq_storage){.id = segments->id,
                                  .end_block = segments->end_block,
+                                 .has_gaps = segments->has_gaps,
                                  .read = cache_read,
+                                 .seek = cache_seek,
                                  .close = cache_close};
     self->dir = g_strdup(dir);
     self->segments = segments;

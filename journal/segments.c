@@ -1,161 +1,149 @@
 #include "journal/segments.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/digest.h"
-#include "common/limits.h"
-#include "journal/lmdb_file.h"
-#include "journal/manifest.h"
+#include "common/files.h"
+#include "journal/segment.h"
 
 enum {
-    OPEN_OLD_SEGMENTS = 16,
-    KEY_BYTES = 9
+    OPEN_OLD_SEGMENTS = 16
 };
 
-#define MAP_BYTES ((size_t)64 << 30) /* address space only */
-#define MAX_SEGMENT_BYTES (MAP_BYTES / 2)
-#define CACHED_BYTES (8 * KQ_MIB)
-#define GROWTH_BYTES (8 * KQ_MIB)
-
-typedef struct {
-    uint64_t first_block;
-    kq_lmdb file;
-} segment;
+#define MAX_SEGMENT_BYTES ((uint64_t)64 << 30)
 
 typedef struct {
     kq_storage storage;
     char *folder;
+    kq_open_mode mode;
 
-    GMutex lock; /* lets the writer add a segment while another thread reads */
+    GMutex writing; /* of the manifest; taken before `lock` */
+    GMutex lock;    /* of all down to `old_bytes` */
     kq_manifest manifest;
-    segment *last;
-    GQueue old; /* open segments but the last, most recently read first */
+    kq_segment *last; /* NULL only in a new or damaged journal */
+    GQueue old;       /* the other open ones, most recently read first */
     uint64_t old_bytes;
 
     uint64_t segment_bytes; /* this and the rest are the writer's */
     uint64_t next_block;
-    size_t reserved_bytes;
-    size_t released_bytes;
+    atomic_bool rolling;
     int mark_fd;
 } segments;
 
-/* A key is the block's address, big-endian so that LMDB keeps their order, and then its kind. */
-static MDB_val make_key(uint8_t *key, uint64_t block, kq_block_kind kind)
+char *kq_journal_folder(const char *dir)
 {
-    uint64_t big_endian = GUINT64_TO_BE(kq_address_of(block, 0));
-    memcpy(key, &big_endian, sizeof big_endian);
-    key[KEY_BYTES - 1] = kind;
-    return (MDB_val){KEY_BYTES, key};
+    return g_build_filename(dir, "journal", NULL);
 }
 
-static uint64_t block_of_key(MDB_val key)
+const char *kq_segments_folder(const kq_storage *storage)
 {
-    uint64_t big_endian = 0;
-    if (key.mv_size == KEY_BYTES)
-        memcpy(&big_endian, key.mv_data, sizeof big_endian);
-    return kq_address_block(GUINT64_FROM_BE(big_endian));
+    return ((const segments *)storage)->folder;
 }
 
-static char *segment_path(const segments *self, uint64_t first_block)
+static kq_segment_name *name_at(const segments *self, guint index)
 {
-    return g_strdup_printf("%s/%014" PRIu64 ".mdb", self->folder, first_block);
+    return &g_array_index(self->manifest.segments, kq_segment_name, index);
 }
 
-static segment *segment_open(const segments *self, uint64_t first_block, kq_open_mode mode,
-                             kq_error *err)
+static uint64_t end_of(const segments *self, guint index)
 {
-    g_autofree char *path = segment_path(self, first_block);
-    g_autofree segment *opened = g_new0(segment, 1);
-    opened->first_block = first_block;
-    if (mode == KQ_OPEN_CREATE)
-        kq_lmdb_remove(path); /* begun before a crash, and never listed or written to */
-    return kq_lmdb_open(&opened->file, path, mode, MAP_BYTES, err) ? g_steal_pointer(&opened)
-                                                                   : NULL;
+    return index + 1 < self->manifest.segments->len ? name_at(self, index + 1)->first_block
+                                                    : UINT64_MAX;
 }
 
-static void segment_close(void *data)
+static kq_segment *open_named(const segments *self, const kq_segment_name *name, kq_open_mode mode,
+                              kq_error *err)
 {
-    segment *closing = data;
-    if (closing)
-        kq_lmdb_close(&closing->file);
-    g_free(closing);
+    g_autofree char *path = kq_segment_path(self->folder, name);
+    return kq_segment_open(path, name, mode, err);
 }
 
-static void keep_open(segments *self, segment *old)
+static bool measure(const segments *self, guint index, uint64_t *size_bytes, kq_error *err)
+{
+    g_autofree char *path = kq_segment_path(self->folder, name_at(self, index));
+    struct stat status = {0};
+    bool ok = stat(path, &status) == 0;
+    *size_bytes = (uint64_t)status.st_size;
+    return ok || kq_fail(err, KQ_ERR_CORRUPT, "%s: %s", path, g_strerror(errno));
+}
+
+/* Takes stock after the manifest has changed. */
+static bool survey(segments *self, kq_error *err)
+{
+    bool ok = true;
+    self->old_bytes = 0;
+    for (guint i = 0; i + 1 < self->manifest.segments->len; i++) {
+        uint64_t size_bytes;
+        ok &= measure(self, i, &size_bytes, err);
+        self->old_bytes += size_bytes;
+        self->storage.has_gaps |= name_at(self, i)->generation > 0;
+    }
+    return ok;
+}
+
+/* ---- Reading ---- */
+
+static void close_old(segments *self)
+{
+    g_queue_clear_full(&self->old, (GDestroyNotify)kq_segment_close);
+}
+
+static void keep_open(segments *self, kq_segment *old)
 {
     g_queue_push_head(&self->old, old);
     if (self->old.length > OPEN_OLD_SEGMENTS)
-        segment_close(g_queue_pop_tail(&self->old));
+        kq_segment_close(g_queue_pop_tail(&self->old));
 }
 
-/* The first block of the segment that holds `block`. */
-static uint64_t find_first_block(const GArray *firsts, uint64_t block)
+static guint index_of(const segments *self, uint64_t block)
 {
     guint low = 0;
-    guint high = firsts->len;
+    guint high = self->manifest.segments->len;
     while (high - low > 1) {
         guint middle = (low + high) / 2;
-        if (g_array_index(firsts, uint64_t, middle) <= block)
+        if (name_at(self, middle)->first_block <= block)
             low = middle;
         else
             high = middle;
     }
-    return g_array_index(firsts, uint64_t, low);
+    return low;
 }
 
-static segment *find_segment(segments *self, uint64_t block, kq_error *err)
+static kq_segment *open_at(segments *self, guint index, kq_error *err)
 {
-    if (!self->last) {
-        kq_error_set(err, KQ_ERR_CORRUPT, "the journal has no segments");
-        return NULL;
-    }
-    if (block >= self->last->first_block)
+    const kq_segment_name *name = name_at(self, index);
+    if (self->last && kq_segment_name_equal(&self->last->name, name))
         return self->last;
-    uint64_t first_block = find_first_block(self->manifest.segments, block);
     for (GList *link = self->old.head; link; link = link->next) {
-        if (((segment *)link->data)->first_block == first_block) {
+        if (kq_segment_name_equal(&((kq_segment *)link->data)->name, name)) {
             g_queue_unlink(&self->old, link);
             g_queue_push_head_link(&self->old, link);
             return link->data;
         }
     }
-    segment *opened = segment_open(self, first_block, KQ_OPEN_READ, err);
+    kq_open_mode mode = self->mode == KQ_OPEN_RESCUE ? KQ_OPEN_RESCUE : KQ_OPEN_READ;
+    kq_segment *opened = open_named(self, name, mode, err);
     if (opened)
         keep_open(self, opened);
     return opened;
 }
 
-static int get_block(const kq_lmdb *file, uint64_t block, kq_block_kind kind, MDB_val *value)
+/* A live broker may have replaced a file since a reader saw the manifest. */
+static kq_segment *find_segment(segments *self, uint64_t block, kq_error *err)
 {
-    uint8_t bytes[KEY_BYTES];
-    MDB_val key = make_key(bytes, block, kind);
-    return mdb_get(file->reader, file->dbi, &key, value);
-}
-
-/* Copies out under a transaction of its own, so that no reader pins pages for long. */
-static int copy_block(const kq_lmdb *file, kq_address address, kq_block_kind kind, void *out,
-                      size_t *size)
-{
-    int code = mdb_txn_renew(file->reader);
-    if (code != MDB_SUCCESS)
-        return code;
-    MDB_val value;
-    uint64_t block = kq_address_block(address);
-    size_t offset = kq_address_offset(address);
-    code = get_block(file, block, kind, &value);
-    if (code == MDB_SUCCESS && value.mv_size > KQ_BLOCK_BYTES)
-        code = MDB_CORRUPTED;
-    *size = code == MDB_SUCCESS && offset < value.mv_size ? MIN(*size, value.mv_size - offset) : 0;
-    if (*size)
-        memcpy(out, (const uint8_t *)value.mv_data + offset, *size);
-    if (code == MDB_NOTFOUND)
-        code = get_block(file, block, kind == KQ_EVENT_BLOCK ? KQ_PAYLOAD_BLOCK : KQ_EVENT_BLOCK,
-                         &value);
-    mdb_txn_reset(file->reader);
-    return code;
+    if (self->manifest.segments->len == 0) {
+        kq_error_set(err, KQ_ERR_CORRUPT, "the journal has no segments");
+        return NULL;
+    }
+    kq_segment *found = open_at(self, index_of(self, block), err);
+    kq_error ignored;
+    if (found || self->mode != KQ_OPEN_READ ||
+        !kq_manifest_read(&self->manifest, self->folder, &ignored))
+        return found;
+    survey(self, &ignored);
+    return open_at(self, index_of(self, block), err);
 }
 
 static bool segments_read(kq_storage *storage, kq_address address, kq_block_kind kind, void *out,
@@ -163,99 +151,34 @@ static bool segments_read(kq_storage *storage, kq_address address, kq_block_kind
 {
     segments *self = (segments *)storage;
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
-    segment *holder = find_segment(self, kq_address_block(address), err);
-    if (!holder)
+    kq_segment *holder = find_segment(self, kq_address_block(address), err);
+    return holder && kq_segment_read(holder, address, kind, out, size, err);
+}
+
+/* Sets `from` to the start of the next segment if this one has no further run. */
+static bool seek_within(segments *self, kq_address *from, kq_extent *run, kq_error *err)
+{
+    uint64_t block = kq_address_block(*from + KQ_BLOCK_BYTES - 1);
+    kq_segment *holder = find_segment(self, kq_address_block(*from), err);
+    if (!holder || !kq_segment_seek(holder, *from, run, err))
         return false;
-    if (kq_lmdb_check(copy_block(&holder->file, address, kind, out, size), "read", err))
-        return true;
-    g_autofree char *path = segment_path(self, holder->first_block);
-    return kq_fail_in(err, "%s: block %" PRIu64, path, kq_address_block(address));
+    uint64_t end_block = end_of(self, index_of(self, kq_address_block(*from)));
+    bool is_whole = run->size ? run->address == kq_address_of(block, 0)
+                              : block == end_block || end_block == UINT64_MAX;
+    *from = end_block == UINT64_MAX ? 0 : kq_address_of(end_block, 0);
+    return is_whole || holder->name.generation > 0 ||
+           kq_fail(err, KQ_ERR_CORRUPT, "%s: block %" PRIu64 " is missing", holder->path, block);
 }
 
-/* The file is durable before the manifest lists it, and listed before it holds anything. */
-static bool begin_segment(segments *self, kq_error *err)
-{
-    segment *fresh = segment_open(self, self->next_block, KQ_OPEN_CREATE, err);
-    if (!fresh)
-        return false;
-    g_mutex_lock(&self->lock);
-    if (self->last) {
-        self->old_bytes += kq_lmdb_used_bytes(&self->last->file);
-        keep_open(self, self->last);
-    }
-    self->last = fresh;
-    g_array_append_val(self->manifest.segments, self->next_block);
-    g_mutex_unlock(&self->lock);
-    self->reserved_bytes = 0;
-    self->released_bytes = 0;
-    return kq_lmdb_check(mdb_env_sync(fresh->file.env, true), "sync", err) &&
-           kq_sync_folder(self->folder, err) &&
-           kq_manifest_write(&self->manifest, self->folder, err);
-}
-
-/* Growing the file ahead spares most commits a change of its size, and names a full disk. */
-static bool reserve(segments *self, kq_block *const *blocks, size_t count, kq_error *err)
-{
-    const size_t page_bytes = 4096;
-    size_t used_bytes = kq_lmdb_used_bytes(&self->last->file);
-    size_t needed_bytes = used_bytes + 32 * page_bytes;
-    for (size_t i = 0; i < count; i++)
-        needed_bytes += blocks[i]->size + 2 * page_bytes;
-    if (needed_bytes <= self->reserved_bytes)
-        return true;
-    self->reserved_bytes = needed_bytes + MIN(used_bytes, GROWTH_BYTES);
-    errno = posix_fallocate(self->last->file.fd, (off_t)used_bytes,
-                            (off_t)(self->reserved_bytes - used_bytes));
-    return errno == 0 || kq_fail_errno(err, "grow the file");
-}
-
-static int commit_blocks(const kq_lmdb *file, kq_block *const *blocks, size_t count)
-{
-    MDB_txn *txn = NULL;
-    int code = mdb_txn_begin(file->env, NULL, 0, &txn);
-    for (size_t i = 0; i < count && code == MDB_SUCCESS; i++) {
-        uint8_t bytes[KEY_BYTES];
-        MDB_val key = make_key(bytes, blocks[i]->number, blocks[i]->kind);
-        MDB_val value = {blocks[i]->size, blocks[i]->data};
-        code = mdb_put(txn, file->dbi, &key, &value, MDB_APPEND);
-    }
-    if (code == MDB_SUCCESS)
-        return mdb_txn_commit(txn);
-    mdb_txn_abort(txn);
-    return code;
-}
-
-/* Only the newest pages stay in the page cache. Fresh memory for each commit costs more than the
- * write itself, and would push out everything else that the host has cached. */
-static void release_cache(segments *self)
-{
-    size_t used_bytes = kq_lmdb_used_bytes(&self->last->file);
-    if (used_bytes < self->released_bytes + 2 * CACHED_BYTES)
-        return;
-    size_t end = used_bytes - CACHED_BYTES;
-    posix_fadvise(self->last->file.fd, (off_t)self->released_bytes,
-                  (off_t)(end - self->released_bytes), POSIX_FADV_DONTNEED);
-    self->released_bytes = end;
-}
-
-static bool needs_new_segment(const segments *self)
-{
-    return !self->last || (self->next_block > self->last->first_block &&
-                           kq_lmdb_used_bytes(&self->last->file) >= self->segment_bytes);
-}
-
-static bool segments_write(kq_storage *storage, kq_block *const *blocks, size_t count,
-                           kq_error *err)
+static bool segments_seek(kq_storage *storage, kq_address from, kq_extent *run, kq_error *err)
 {
     segments *self = (segments *)storage;
-    g_assert(count > 0 && blocks[0]->number == self->next_block);
-    if ((needs_new_segment(self) && !begin_segment(self, err)) ||
-        !reserve(self, blocks, count, err) ||
-        !kq_lmdb_check(commit_blocks(&self->last->file, blocks, count), "commit", err))
-        return kq_fail_in(err, "%s", self->folder);
-    self->next_block += count;
-    release_cache(self);
-    return kq_mark_write(self->mark_fd, self->next_block, err);
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    *run = (kq_extent){0};
+    while (run->size == 0 && from != 0)
+        if (!seek_within(self, &from, run, err))
+            return false;
+    return true;
 }
 
 static uint64_t segments_size_bytes(kq_storage *storage)
@@ -265,61 +188,148 @@ static uint64_t segments_size_bytes(kq_storage *storage)
     return self->old_bytes + (self->last ? kq_lmdb_used_bytes(&self->last->file) : 0);
 }
 
+GArray *kq_segments_list(kq_storage *storage)
+{
+    segments *self = (segments *)storage;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    GArray *spans = g_array_new(false, false, sizeof(kq_segment_span));
+    for (guint i = 0; i < self->manifest.segments->len; i++) {
+        kq_segment_span span = {*name_at(self, i), end_of(self, i)};
+        kq_error ignored;
+        measure(self, i, &span.size_bytes, &ignored);
+        g_array_append_val(spans, span);
+    }
+    return spans;
+}
+
+/* ---- Writing ---- */
+
+/* Makes the list durable, and then the one in use. The caller holds `writing`. */
+static bool adopt_list(segments *self, GArray *list, kq_segment *new_last, kq_error *err)
+{
+    if (!kq_sync_folder(self->folder, err) ||
+        !kq_manifest_write(&(kq_manifest){self->manifest.id, list}, self->folder, err))
+        return false;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    g_array_unref(self->manifest.segments);
+    self->manifest.segments = g_array_ref(list);
+    if (!new_last)
+        close_old(self);
+    else if (self->last)
+        keep_open(self, self->last);
+    self->last = new_last ? new_last : self->last;
+    kq_error ignored;
+    survey(self, &ignored);
+    return true;
+}
+
+/* The file is durable before the manifest lists it, and listed before it holds anything. */
+static bool begin_segment(segments *self, kq_error *err)
+{
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->writing);
+    kq_segment_name name = {.first_block = self->next_block};
+    g_autoptr(GArray) list = g_array_copy(self->manifest.segments);
+    g_array_append_val(list, name);
+    kq_segment *fresh = open_named(self, &name, KQ_OPEN_CREATE, err);
+    if (fresh && adopt_list(self, list, fresh, err))
+        return true;
+    kq_segment_close(fresh);
+    return false;
+}
+
+static bool needs_new_segment(const segments *self)
+{
+    return !self->last ||
+           (self->next_block > self->last->name.first_block &&
+            (self->rolling || kq_lmdb_used_bytes(&self->last->file) >= self->segment_bytes));
+}
+
+static bool segments_write(kq_storage *storage, kq_block *const *blocks, size_t count,
+                           kq_error *err)
+{
+    segments *self = (segments *)storage;
+    g_assert(count > 0 && blocks[0]->number == self->next_block);
+    if (needs_new_segment(self)) {
+        if (!begin_segment(self, err))
+            return false;
+        self->rolling = false;
+    }
+    g_autofree kq_run *runs = g_new(kq_run, count);
+    for (size_t i = 0; i < count; i++)
+        runs[i] = (kq_run){{kq_address_of(blocks[i]->number, 0), blocks[i]->size, blocks[i]->kind},
+                           blocks[i]->data};
+    if (!kq_segment_append(self->last, runs, count, err))
+        return false;
+    self->next_block += count;
+    return kq_mark_write(self->mark_fd, self->next_block, err);
+}
+
+void kq_segments_roll(kq_storage *storage)
+{
+    ((segments *)storage)->rolling = true;
+}
+
+bool kq_segments_replace(kq_storage *storage, const kq_segment_name *name, uint64_t end_block,
+                         kq_error *err)
+{
+    segments *self = (segments *)storage;
+    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->writing);
+    g_autoptr(GArray) before = g_array_ref(self->manifest.segments);
+    g_autoptr(GArray) list = g_array_copy(before);
+    guint first = index_of(self, name->first_block);
+    guint end = index_of(self, end_block);
+    g_assert(first < end && name_at(self, end)->first_block == end_block);
+    g_array_remove_range(list, first, end - first);
+    g_array_insert_val(list, first, *name);
+    if (!adopt_list(self, list, NULL, err))
+        return false;
+    for (guint i = first; i < end; i++) {
+        g_autofree char *path =
+            kq_segment_path(self->folder, &g_array_index(before, kq_segment_name, i));
+        kq_lmdb_remove(path);
+    }
+    return kq_sync_folder(self->folder, err);
+}
+
+/* ---- Opening ---- */
+
 static void segments_close(kq_storage *storage)
 {
     segments *self = (segments *)storage;
-    segment_close(self->last);
-    g_queue_clear_full(&self->old, segment_close);
+    kq_segment_close(self->last);
+    close_old(self);
     if (self->mark_fd >= 0)
         close(self->mark_fd);
     g_array_unref(self->manifest.segments);
     g_mutex_clear(&self->lock);
+    g_mutex_clear(&self->writing);
     g_free(self->folder);
     g_free(self);
 }
 
-static bool find_end(segments *self, kq_error *err)
+static bool open_last(segments *self, kq_error *err)
 {
-    const kq_lmdb *file = &self->last->file;
-    MDB_cursor *cursor = NULL;
-    MDB_val key;
-    if (!kq_lmdb_check(mdb_txn_renew(file->reader), "read", err) ||
-        !kq_lmdb_check(mdb_cursor_open(file->reader, file->dbi, &cursor), "read", err))
+    kq_extent run;
+    if (self->manifest.segments->len == 0)
+        return true;
+    const kq_segment_name *name = name_at(self, self->manifest.segments->len - 1);
+    self->next_block = name->first_block;
+    self->last = open_named(self, name, self->mode, err);
+    if (!self->last || !kq_segment_last(self->last, &run, err))
         return false;
-    int code = mdb_cursor_get(cursor, &key, NULL, MDB_LAST);
-    self->next_block = code == MDB_SUCCESS ? block_of_key(key) + 1 : self->last->first_block;
-    mdb_cursor_close(cursor);
-    mdb_txn_reset(file->reader);
-    return code == MDB_NOTFOUND || kq_lmdb_check(code, "read", err);
-}
-
-static bool measure_old_segments(segments *self, kq_error *err)
-{
-    const GArray *firsts = self->manifest.segments;
-    for (guint i = 0; i + 1 < firsts->len; i++) {
-        g_autofree char *path = segment_path(self, g_array_index(firsts, uint64_t, i));
-        struct stat status;
-        if (stat(path, &status) != 0)
-            return kq_fail(err, KQ_ERR_CORRUPT, "%s: %s", path, g_strerror(errno));
-        self->old_bytes += status.st_size;
-    }
+    if (run.size)
+        self->next_block = kq_address_block(run.address) + 1;
     return true;
 }
 
 /* The mark is read first: a live broker may move on, but never back. */
-static bool open_existing(segments *self, kq_open_mode mode, kq_error *err)
+static bool open_existing(segments *self, kq_error *err)
 {
     uint64_t marked_block;
     if (!kq_mark_read(self->folder, &marked_block, err) ||
-        !kq_manifest_read(&self->manifest, self->folder, err) || !measure_old_segments(self, err))
+        !kq_manifest_read(&self->manifest, self->folder, err) || !survey(self, err) ||
+        !open_last(self, err))
         return false;
-    const GArray *firsts = self->manifest.segments;
-    if (firsts->len > 0) {
-        self->last =
-            segment_open(self, g_array_index(firsts, uint64_t, firsts->len - 1), mode, err);
-        if (!self->last || !find_end(self, err))
-            return false;
-    }
     if (self->next_block >= marked_block)
         return true;
     return kq_fail(err, KQ_ERR_CORRUPT,
@@ -336,18 +346,21 @@ static bool create(segments *self, const char *dir, kq_error *err)
     return kq_sync_folder(dir, err) && kq_manifest_write(&self->manifest, self->folder, err);
 }
 
-static segments *segments_new(const char *dir)
+static segments *segments_new(const char *dir, kq_open_mode mode)
 {
     segments *self = g_new0(segments, 1);
     self->storage = (kq_storage){.read = segments_read,
+                                 .seek = segments_seek,
                                  .write = segments_write,
                                  .size_bytes = segments_size_bytes,
                                  .close = segments_close};
-    self->folder = g_build_filename(dir, "journal", NULL);
-    self->manifest.segments = g_array_new(false, false, sizeof(uint64_t));
+    self->folder = kq_journal_folder(dir);
+    self->mode = mode;
+    self->manifest.segments = g_array_new(false, false, sizeof(kq_segment_name));
     self->next_block = KQ_FIRST_BLOCK;
     self->mark_fd = -1;
     g_mutex_init(&self->lock);
+    g_mutex_init(&self->writing);
     return self;
 }
 
@@ -364,17 +377,42 @@ static kq_storage *finish_opening(segments *self, bool ok)
 
 kq_storage *kq_segments_open(const char *dir, kq_error *err)
 {
-    segments *self = segments_new(dir);
-    return finish_opening(self, open_existing(self, KQ_OPEN_READ, err));
+    enum {
+        TRIES = 3
+    }; /* a live broker may replace a file between two looks */
+    kq_storage *storage = NULL;
+    for (int try = 0; !storage && try < TRIES; try++) {
+        segments *self = segments_new(dir, KQ_OPEN_READ);
+        storage = finish_opening(self, open_existing(self, err));
+    }
+    return storage;
+}
+
+kq_storage *kq_segments_open_damaged(const char *dir, kq_error *err)
+{
+    segments *self = segments_new(dir, KQ_OPEN_RESCUE);
+    uint64_t marked_block = 0;
+    kq_error ignored;
+    if (!kq_manifest_read(&self->manifest, self->folder, err) &&
+        (err->code != KQ_ERR_CORRUPT || !kq_manifest_guess(&self->manifest, self->folder)))
+        return finish_opening(self, false);
+    for (guint i = 0; i < self->manifest.segments->len; i++)
+        name_at(self, i)->runs = 0;
+    survey(self, &ignored);
+    open_last(self, &ignored);
+    if (kq_mark_read(self->folder, &marked_block, &ignored) && marked_block > 0)
+        self->next_block = CLAMP(self->next_block, marked_block, marked_block + KQ_BLOCK_BYTES);
+    return finish_opening(self, true);
 }
 
 kq_storage *kq_segments_open_writable(const char *dir, uint64_t segment_bytes, kq_error *err)
 {
-    segments *self = segments_new(dir);
+    segments *self = segments_new(dir, KQ_OPEN_WRITE);
     self->segment_bytes = MIN(segment_bytes, MAX_SEGMENT_BYTES);
-    bool ok = open_existing(self, KQ_OPEN_WRITE, err) ||
-              (err->code == KQ_ERR_NOT_FOUND && create(self, dir, err));
-    if (ok)
+    bool ok = open_existing(self, err) || (err->code == KQ_ERR_NOT_FOUND && create(self, dir, err));
+    if (ok) {
+        kq_manifest_tidy(&self->manifest, self->folder);
         self->mark_fd = kq_mark_open(self->folder, err);
+    }
     return finish_opening(self, self->mark_fd >= 0);
 }
