@@ -3,11 +3,13 @@
 #include <glib.h>
 
 #include "common/limits.h"
+#include "journal/prefetch.h"
 #include "journal/segments.h"
 
 enum {
     WINDOW_BYTES = 32768, /* divides a block */
     WINDOWS = 256,
+    LONG_SCAN_BLOCKS = 64,
 };
 
 /* LMDB's files are mapped, and a page that was read counts as ours until its file is closed. */
@@ -26,6 +28,10 @@ typedef struct {
     kq_storage *segments; /* NULL after it failed to open again */
     size_t read_bytes;    /* since it was opened */
     window windows[WINDOWS];
+
+    uint64_t scanned_block;
+    uint64_t scanned_in_a_row;
+    kq_prefetcher *prefetcher; /* NULL until a scan is long */
 } cache;
 
 static void close_segments(kq_storage *segments)
@@ -76,11 +82,24 @@ static const window *fill_window(cache *self, kq_address address, kq_block_kind 
     return found;
 }
 
+static void follow_scan(cache *self, uint64_t block)
+{
+    self->scanned_in_a_row = block == self->scanned_block + 1 ? self->scanned_in_a_row + 1 : 0;
+    self->scanned_block = block;
+    if (self->scanned_in_a_row < LONG_SCAN_BLOCKS)
+        return;
+    if (!self->prefetcher)
+        self->prefetcher = kq_prefetcher_new(self->dir, self->storage.end_block);
+    kq_prefetcher_advance(self->prefetcher, block);
+}
+
 static bool cache_read(kq_storage *storage, kq_address address, kq_block_kind kind, void *out,
                        size_t *size, kq_error *err)
 {
     cache *self = (cache *)storage;
     size_t offset = address % WINDOW_BYTES;
+    if (kind == KQ_EVENT_BLOCK && *size == KQ_BLOCK_BYTES)
+        follow_scan(self, kq_address_block(address));
     if (offset + *size > WINDOW_BYTES || address < KQ_BLOCK_BYTES)
         return read_through(self, address, kind, out, size, err);
     const window *found = fill_window(self, address, kind, err);
@@ -95,6 +114,7 @@ static void cache_close(kq_storage *storage)
 {
     cache *self = (cache *)storage;
     g_clear_pointer(&self->segments, close_segments);
+    kq_prefetcher_free(self->prefetcher);
     g_free(self->dir);
     g_free(self);
 }

@@ -81,7 +81,7 @@ def test_jobs_are_chosen_by_range_pipeline_status_and_time(queue):
     first_version = queue.add(SCALE)
     queue.wire.run("scale", [job({"x": noise(3)})] * 5)
     feed_meters(queue, streams=2, steps=10)
-    middle = datetime.datetime.now(datetime.timezone.utc).isoformat()
+    middle = datetime.datetime.now(datetime.UTC).isoformat()
     queue.add({**SCALE, "dims": {"n": 8}})
     queue.wire.run("scale", [job({"x": noise(3)})] * 7)
     feed_meters(queue, streams=2, steps=3)

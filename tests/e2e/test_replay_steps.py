@@ -1,13 +1,14 @@
 """kernq replay names the job and the step of a planted fault."""
 
+import itertools
 import shutil
 import subprocess
 
 import numpy
 import pytest
-from faults import act
+from faults import MISBEHAVING_TOTAL, act
 from harness import DEADLINE_S, DEVICE, KERNQ
-from pipelines import ABORT, FAIL, HANG, NOTHING, OVERRUN, SLEEP, VARY, floats
+from pipelines import ABORT, FAIL, HANG, NOTHING, OVERRUN, SLEEP, VARY, floats, identity
 from replaying import (
     METER,
     SUSPECT_PLUGIN,
@@ -113,6 +114,23 @@ def test_steps_and_dumps_show_what_was_computed(queue):
     assert blame(queue.json("replay", "--job", 70, "--compare", DEVICE)) == (70, {"agrees": None})
 
 
+def test_any_name_of_a_tensor_is_dumped_inside_the_folder(queue):
+    names = [
+        "x",
+        "../up/\x1b[2J",
+        "/encoder/layer.0/" * 14 + "a",
+        "/encoder/layer.0/" * 14 + "b",
+        "y",
+    ]
+    steps = [{"op": "Neg", "in": [a], "out": [b]} for a, b in itertools.pairwise(names)]
+    queue.add({**identity("float32", []), "steps": steps})
+    queue.wire.run("identity", [job({"x": 1})])
+    assert "\x1b" not in queue.cli("replay", "--steps").stdout
+    rows = queue.json("replay", "--dump", "out")["inspection"]["steps"]
+    assert [numpy.load(queue.scratch / row["file"]) for row in rows] == [1, -1, 1, -1, 1]
+    assert len(list((queue.scratch / "out").glob("*.npy"))) == 5
+
+
 def test_thousands_of_steps_can_be_shown(queue):
     steps = [{"op": "Add", "in": [f"t{i}", "t0"], "out": [f"t{i + 1}"]} for i in range(3000)]
     inputs = {"t0": {"dtype": "int32", "shape": []}}
@@ -150,6 +168,19 @@ def test_a_crash_in_a_batch_is_one_jobs_and_the_rest_are_judged(suspect):
     report = replay("--timeout-ms", 150, code=1)
     assert counts(report) == [50, 49, 1, 0]
     assert blame(report) == (21, {"crash": 2})
+
+
+def test_a_crash_in_a_stream_skips_only_what_depends_on_it(broker, plugin):
+    broker.start_worker("--plugin", plugin)
+    broker.add(MISBEHAVING_TOTAL)
+    broker.add(METER)
+    feed_meters(broker, streams=2, steps=5)
+    broker.wire.run("misbehave", [act(NOTHING, stream="s")] * 3)
+    feed_meters(broker, streams=2, steps=5)
+    broker.environment["KERNQ_TEST_BROKEN"] = "1"
+    report = broker.json("replay", "--plugin", plugin, code=1)
+    assert (counts(report), report["skipped"]) == ([21, 20, 1, 0], 2)
+    assert blame(report) == (11, {"crash": 1})
 
 
 def test_a_write_past_the_end_of_an_output_is_named(suspect):

@@ -54,6 +54,12 @@ typedef struct {
     kq_trial trial; /* as it will run */
 } turn;
 
+/* By a crash or a hang, so that no platform was reported. */
+static bool ended_its_worker(const turn *job)
+{
+    return !job->platform;
+}
+
 static void trim_edition(void *key G_GNUC_UNUSED, void *edition, void *data G_GNUC_UNUSED)
 {
     kq_edition_trim(edition);
@@ -83,13 +89,14 @@ static bool settle(player *self, kq_error *err)
 static bool open_device(player *self, const char *recorded_platform, kq_error *err)
 {
     kq_device_options options = self->options->device;
-    char *name = self->logbook->report.device;
+    char *name = self->logbook->report.device; /* every process uses the first one's choice */
     if (self->options->cpu_if_recorded_so && recorded_platform &&
         strstr(recorded_platform, CPU_PLATFORM_PART))
         options.name = "cpu";
     if (!*name)
         g_strlcpy(name, options.name, sizeof self->report.device);
-    options.name = strcpy(self->report.device, name);
+    g_strlcpy(self->report.device, name, sizeof self->report.device);
+    options.name = name;
     self->device = kq_device_open(&options, err);
     if (self->device)
         self->batcher = kq_batcher_new(self->device, &self->logbook->watch, &self->report,
@@ -131,9 +138,9 @@ static bool read_trial(const player *self, turn *job, kq_error *err)
         (brings_state && cue->state.size != layout->state.size))
         return kq_fail(err, KQ_ERR_INVALID, "its sizes are not those of its pipeline");
 
-    /* A done job may take longer here than it did, but a hung one should end as it did. */
+    /* A job may take longer here than it did, but a hung one should end as it did. */
     uint64_t timeout_ms = self->options->timeout_ms;
-    if (!timeout_ms && cue->status != KQ_DONE)
+    if (!timeout_ms && ended_its_worker(job))
         timeout_ms = cue->timeout_ms;
     job->recorded = (kq_trial){variant, cue->inputs, brings_state ? cue->state : (kq_bytes){0},
                                cue->seed, timeout_ms ? timeout_ms : KQ_DEFAULT_TIMEOUT_MS};
@@ -149,11 +156,6 @@ static bool has_crashed(const kq_logbook *logbook, uint64_t id)
         if (logbook->crashed[i] == id)
             return true;
     return false;
-}
-
-static bool ended_its_worker(const turn *job)
-{
-    return !job->platform;
 }
 
 static bool is_experimental(const player *self, const turn *job)
@@ -268,10 +270,8 @@ static bool run_alone(player *self, const turn *job, kq_error *err)
     kq_logbook *logbook = self->logbook;
     if (!drain(self, err))
         return false;
-    if (self->ordinal > logbook->settled) {
-        logbook->report = self->report;
-        logbook->settled = self->ordinal - 1;
-    }
+    logbook->report = self->report;
+    logbook->settled = self->ordinal - 1;
     logbook->alone.is_judged = job->is_judged;
     logbook->alone.had_failed = job->cue->status != KQ_DONE;
     logbook->alone.id = job->cue->id;
@@ -322,9 +322,10 @@ static bool run_job(player *self, turn *job, kq_error *err)
         return pass_over(self, job, kq_text("an earlier job of its stream could not run"), err);
     if (self->inspects)
         return job->is_selected ? inspect(self, job, err) : add_job(self, job, err);
-    if (ended_its_worker(job) || self->ordinal <= self->logbook->solo_until)
-        return run_alone(self, job, err);
-    return add_job(self, job, err);
+    const kq_logbook *logbook = self->logbook;
+    bool is_suspect = self->ordinal > logbook->settled && self->ordinal <= logbook->solo_until;
+    return is_suspect || ended_its_worker(job) ? run_alone(self, job, err)
+                                               : add_job(self, job, err);
 }
 
 static bool play_job(player *self, const kq_job_cue *cue, kq_error *err)

@@ -25,33 +25,32 @@ static void blame_lone_job(kq_logbook *logbook, const char *cause)
         kq_replay_judge(&logbook->report, &(kq_terms){logbook->alone.id}, &recorded,
                         &(kq_ending){.failure = kq_text(cause)});
     logbook->crashed[logbook->crash_count++] = logbook->alone.id;
-    logbook->settled = MAX(logbook->settled, logbook->reached);
+    logbook->settled = logbook->reached;
     *logbook->report.stray_crash = '\0';
 }
 
-/* Readies the logbook for another process, if that can get further than the last. */
-static bool recover(kq_logbook *logbook, kq_error *err)
+/* A crash that is no one job's yet has the jobs since the last settled one run alone. */
+static void note_death(kq_logbook *logbook, const char *cause)
 {
-    if (err->code != KQ_ERR_DEVICE || !logbook->watch.first_lease)
-        return false;
-    if (logbook->crash_count == KQ_MAX_CRASHES)
-        return kq_fail(err, KQ_ERR_TOO_LARGE, "more than %d jobs crash; select fewer",
-                       KQ_MAX_CRASHES);
     if (logbook->alone.id) {
-        blame_lone_job(logbook, err->message);
-        return true;
+        blame_lone_job(logbook, cause);
+        return;
     }
-    logbook->solo_until = logbook->reached;
-    g_strlcpy(logbook->report.stray_crash, err->message, sizeof logbook->report.stray_crash);
-    return true;
+    logbook->solo_until = MAX(logbook->solo_until, logbook->reached);
+    g_strlcpy(logbook->report.stray_crash, cause, sizeof logbook->report.stray_crash);
 }
 
 static bool judge_all(const kq_replay_options *options, kq_logbook *logbook, kq_error *err)
 {
-    while (!run_part(kq_play_all, options, logbook, err))
-        if (options->in_process || !recover(logbook, err))
+    for (size_t deaths = 0; deaths < KQ_MAX_CRASHES; deaths++) {
+        if (run_part(kq_play_all, options, logbook, err))
+            return true;
+        if (options->in_process || err->code != KQ_ERR_DEVICE || !logbook->watch.first_lease)
             return false;
-    return true;
+        note_death(logbook, err->message);
+    }
+    return kq_fail(err, KQ_ERR_TOO_LARGE, "gave up after %d crashes; select fewer jobs",
+                   KQ_MAX_CRASHES);
 }
 
 /* 0 if there is nothing to look into. */

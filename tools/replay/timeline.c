@@ -139,13 +139,21 @@ static bool put_attempt(timeline *self, const kq_past_job *job, const char *name
     return true;
 }
 
-/* Those that ended without an outcome. They chain backwards, and a viewer sorts by time. */
+/* Those that ended without an outcome, the oldest first: viewers keep that order within one tick.
+ */
 static bool put_lost_attempts(timeline *self, const kq_past_job *job, kq_error *err)
 {
+    kq_journal *journal = kq_history_journal(self->history);
+    g_autoptr(GArray) returns = g_array_new(false, false, sizeof(kq_address));
     kq_event event;
-    for (kq_address at = job->finished.returned; at; at = event.returned.previous)
-        if (!kq_journal_read(kq_history_journal(self->history), at, KQ_EVENT_RETURNED, &event,
-                             err) ||
+    for (kq_address at = job->finished.returned; at; at = event.returned.previous) {
+        g_array_append_val(returns, at);
+        if (!kq_journal_read(journal, at, KQ_EVENT_RETURNED, &event, err))
+            return false;
+    }
+    for (size_t i = returns->len; i-- > 0;)
+        if (!kq_journal_read(journal, g_array_index(returns, kq_address, i), KQ_EVENT_RETURNED,
+                             &event, err) ||
             !put_attempt(self, job, "returned", event.returned.lease, event.time_us,
                          json_of_bytes(event.returned.cause), err))
             return false;

@@ -32,7 +32,7 @@ static const kq_option options[] = {
     {"in-process", KQ_OPTION_FLAG, &chosen.in_process, NULL,
      "Start no child process, for a debugger"},
     {"timeout-ms", KQ_OPTION_COUNT, &chosen.timeout_ms, "N",
-     "Run limit (a failed job's own, else 1 hour)"},
+     "Run limit (1 hour; for a job that hung, its own)"},
     {"max-streams", KQ_OPTION_COUNT, &chosen.reader.max_slots, "N",
      "Streams whose state stays on the device (131072)"},
     {0},
@@ -56,7 +56,7 @@ static bool read_tolerance(kq_error *err)
             read_bound("rtol", relative_text, &chosen.tolerance.relative, err));
 }
 
-/* Gives the pipeline's name. Its kernels are compiled later, as this process must not start CUDA.
+/* Gives the pipeline's name.
  */
 static char *read_changed_package(kq_package *package, kq_error *err)
 {
