@@ -3,6 +3,7 @@
 #include "broker/core/apply.h"
 #include "broker/core/catalog.h"
 #include "broker/core/dispatch.h"
+#include "broker/core/health.h"
 #include "broker/core/jobs.h"
 #include "broker/core/outbox.h"
 #include "broker/core/outcomes.h"
@@ -16,6 +17,7 @@
 static void tick(kq_core *core, void *data G_GNUC_UNUSED)
 {
     kq_workers_tick(core);
+    kq_health_tick(core);
     kq_peers_sweep(core);
     if (core->scratch.alloc > 16 * KQ_MIB)
         kq_buffer_free(&core->scratch);
@@ -74,6 +76,7 @@ void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us)
     core->clock_offset_us = core->totals.time_us + downtime_us - clock_us;
     kq_core_set_time(core, clock_us, wall_us);
     core->started_us = core->now_us;
+    core->progress_us = core->now_us;
     kq_emit(core, &(kq_event){KQ_EVENT_EPOCH, .epoch.number = core->totals.epoch + 1});
 
     g_autoptr(GPtrArray) jobs = kq_jobs_sorted(core);
@@ -85,6 +88,19 @@ void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us)
     }
     core->serving = true;
     kq_timer_set(core, &core->tick, core->now_us);
+}
+
+void kq_core_start_inspecting(kq_core *core)
+{
+    const kq_totals *totals = &core->totals;
+    core->wall_us = core->options.horizon.wall_us ? core->options.horizon.wall_us : totals->wall_us;
+    core->now_us = totals->time_us + MAX(core->wall_us - totals->wall_us, 0);
+    GHashTableIter iterator;
+    kq_job *job;
+    g_hash_table_iter_init(&iterator, core->jobs);
+    while (g_hash_table_iter_next(&iterator, (void **)&job, NULL))
+        if (job->has_parents)
+            kq_job_admit(core, job);
 }
 
 void kq_core_stop(kq_core *core)

@@ -8,10 +8,20 @@
 typedef struct kq_core kq_core;
 typedef struct kq_peer kq_peer;
 
+/* How far to fold the journal. 0 sets no limit. */
+typedef struct {
+    kq_address event; /* the last one to apply */
+    int64_t wall_us;  /* stop before the first event that is later */
+} kq_horizon;
+
 typedef struct {
     uint64_t max_jobs;
     uint64_t max_bytes;
     int64_t heartbeat_us;
+    int64_t stall_us; /* with work in hand and no batch finished for this long, it is unhealthy */
+
+    bool inspects; /* it writes nothing, and refuses the requests that would */
+    kq_horizon horizon;
 } kq_core_options;
 
 /* Loads the index's checkpoint and folds the events since. Both must outlive the core. */
@@ -21,6 +31,9 @@ void kq_core_free(kq_core *core); /* Accepts NULL. Every kq_letter must have bee
 
 /* Begins an epoch. The journal must be synced before the first message goes in. */
 void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us);
+
+/* In place of that, for a core that inspects: the time stands still, and it takes no steps. */
+void kq_core_start_inspecting(kq_core *core);
 
 /* Ends all leases without suspecting their jobs. */
 void kq_core_stop(kq_core *core);

@@ -13,6 +13,7 @@
 
 #define DEFAULT_MAX_JOBS 10000000
 #define DEFAULT_MAX_BYTES ((uint64_t)256 << 30)
+#define DEFAULT_STALL_US (60 * KQ_SECOND)
 #define DEFAULT_SEGMENT_BYTES (1024 * KQ_MIB)
 
 typedef struct {
@@ -83,6 +84,7 @@ bool kq_server_run(const kq_server_options *options, kq_error *err)
         .max_jobs = options->max_jobs ? options->max_jobs : DEFAULT_MAX_JOBS,
         .max_bytes = options->max_bytes ? options->max_bytes : DEFAULT_MAX_BYTES,
         .heartbeat_us = options->heartbeat_us ? options->heartbeat_us : KQ_DEFAULT_HEARTBEAT_US,
+        .stall_us = options->stall_us ? options->stall_us : DEFAULT_STALL_US,
     };
     uint64_t segment_bytes =
         options->segment_bytes ? options->segment_bytes : DEFAULT_SEGMENT_BYTES;

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t max_bytes;     /* of their inputs; 256 GiB */
     uint64_t segment_bytes; /* 1 GiB */
     int64_t heartbeat_us;   /* 500 ms; a worker is lost after ten without one */
+    int64_t stall_us;       /* 60 s; see kq_core_options */
 
     void (*on_ready)(void *data); /* called once it listens; may be NULL */
     void *data;

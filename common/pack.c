@@ -22,6 +22,18 @@ kq_collection kq_begin_array(kq_buffer *out)
     return begin(out, ARRAY_32);
 }
 
+void kq_put_text(kq_collection *map, const char *key, kq_bytes text)
+{
+    if (text.size)
+        kq_pack_text(kq_key(map, key), text);
+}
+
+void kq_put_nonzero(kq_collection *map, const char *key, uint64_t value)
+{
+    if (value)
+        kq_pack_uint(kq_key(map, key), value);
+}
+
 void kq_pack_ids(kq_buffer *out, const uint64_t *ids, size_t count)
 {
     kq_pack_array(out, count);

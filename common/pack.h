@@ -23,6 +23,11 @@ static inline void kq_pack_int(kq_buffer *out, int64_t value)
     msgpack_pack_int64(KQ_PACKER(out), value);
 }
 
+static inline void kq_pack_real(kq_buffer *out, double value)
+{
+    msgpack_pack_double(KQ_PACKER(out), value);
+}
+
 static inline void kq_pack_bool(kq_buffer *out, bool value)
 {
     if (value)
@@ -94,6 +99,10 @@ static inline kq_buffer *kq_key(kq_collection *map, const char *key)
     kq_pack_string(kq_item(map), key);
     return map->out;
 }
+
+/* Each adds a field to the map, unless the value is empty or 0. */
+void kq_put_text(kq_collection *map, const char *key, kq_bytes text);
+void kq_put_nonzero(kq_collection *map, const char *key, uint64_t value);
 
 void kq_pack_ids(kq_buffer *out, const uint64_t *ids, size_t count);
 void kq_pack_tensor(kq_buffer *out, const kq_tensor *tensor);

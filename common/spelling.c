@@ -1,7 +1,6 @@
 #include "common/spelling.h"
 
 #include <glib.h>
-#include <stdbool.h>
 #include <string.h>
 
 /* The insertions, deletions, changes and swaps of neighbours that turn `a` into `b`. */
@@ -38,4 +37,14 @@ const char *kq_nearest_name(const char *word, const char *const *names)
         }
     }
     return nearest;
+}
+
+bool kq_refuse_name(const char *word, const char *const *names, kq_code code, kq_error *err)
+{
+    const char *nearest = kq_nearest_name(word, names);
+    g_autofree char *all = g_strjoinv(", ", (char **)names);
+    if (nearest)
+        return kq_fail(err, code, "there is none named \"%s\"; did you mean %s?", word, nearest);
+    return kq_fail(err, code, "there is none named \"%s\"%s%s", word,
+                   *names ? "; expected one of: " : "", all);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/bytes.h"
+#include "common/error.h"
 
 typedef enum {
     KQ_UNKNOWN,
@@ -16,6 +17,7 @@ typedef enum {
 
 const char *kq_status_name(kq_status status);
 kq_status kq_status_from_name(kq_bytes name); /* KQ_UNKNOWN for any other word */
+bool kq_status_parse(kq_bytes name, kq_status *status, kq_error *err); /* refuses any other */
 
 static inline bool kq_status_is_pending(kq_status status)
 {

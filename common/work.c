@@ -22,6 +22,7 @@ static const kq_field heartbeat_fields[] = {
     FIELD(heartbeat, draining, KQ_FLAG),
     FIELD(heartbeat, gone, KQ_FLAG),
     FIELD(heartbeat, fault, KQ_STRING, .max = MAX_TEXT_BYTES),
+    FIELD(heartbeat, gauges, KQ_BINARY, .max = MAX_TEXT_BYTES),
 };
 
 static const kq_field pulse_fields[] = {
@@ -46,6 +47,7 @@ static const kq_field hello_fields[] = {
     FIELD(hello, blame.last_lease, KQ_UINT),
     FIELD(hello, blame.job, KQ_UINT),
     FIELD(hello, blame.cause, KQ_STRING, .max = MAX_TEXT_BYTES),
+    FIELD(hello, memory_bytes, KQ_UINT),
 };
 
 static const kq_field roll_fields[] = {

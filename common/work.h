@@ -32,8 +32,9 @@ typedef struct {
     kq_bytes device;
     uint64_t session; /* counts its executors, from 1 */
     bool draining;
-    bool gone;      /* its last word */
-    kq_bytes fault; /* why the device does not open, if it does not */
+    bool gone;       /* its last word */
+    kq_bytes fault;  /* why the device does not open, if it does not */
+    kq_bytes gauges; /* a msgpack map, for people */
 } kq_heartbeat;
 
 typedef struct {
@@ -62,6 +63,7 @@ typedef struct {
     uint64_t state_bytes;
     kq_bytes stats; /* a msgpack map, for people */
     kq_blame blame;
+    uint64_t memory_bytes; /* that it may use in all; 0 if that is not known */
 } kq_hello;
 
 typedef struct {

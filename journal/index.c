@@ -104,7 +104,7 @@ bool kq_index_check(const kq_index *index, kq_error *err)
     return index->damage.code == KQ_OK;
 }
 
-kq_index *kq_index_open(const char *dir, kq_error *err)
+static kq_index *open_index(const char *dir, kq_open_mode mode, kq_error *err)
 {
     kq_index *index = g_new0(kq_index, 1);
     index->changes = table_new();
@@ -112,11 +112,21 @@ kq_index *kq_index_open(const char *dir, kq_error *err)
         return index;
     index->filter = kq_filter_new();
     index->path = g_build_filename(dir, INDEX_FILE, NULL);
-    if (kq_lmdb_open(&index->file, index->path, KQ_OPEN_CREATE, MAP_BYTES, err) &&
+    if (kq_lmdb_open(&index->file, index->path, mode, MAP_BYTES, err) &&
         kq_lmdb_check(mdb_txn_renew(index->file.reader), index->path, err))
         return index;
     kq_index_close(index);
     return NULL;
+}
+
+kq_index *kq_index_open(const char *dir, kq_error *err)
+{
+    return open_index(dir, KQ_OPEN_CREATE, err);
+}
+
+kq_index *kq_index_open_readonly(const char *dir, kq_error *err)
+{
+    return open_index(dir, KQ_OPEN_READ, err);
 }
 
 void kq_index_delete(const char *dir)

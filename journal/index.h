@@ -10,6 +10,9 @@ typedef struct kq_index kq_index;
 
 /* DIR/index.mdb, made if it is missing. With a NULL `dir` it lives in memory alone. */
 kq_index *kq_index_open(const char *dir, kq_error *err);
+
+/* DIR/index.mdb as it is now. Changes stay in memory, and it must not be frozen. */
+kq_index *kq_index_open_readonly(const char *dir, kq_error *err);
 void kq_index_close(kq_index *index); /* Accepts NULL. Unwritten changes are dropped. */
 
 void kq_index_delete(const char *dir); /* It must be closed. */

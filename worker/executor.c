@@ -123,6 +123,7 @@ static bool run_on(kq_device *device, const kq_worker_options *options, kq_watch
     if (!self.socket)
         return false;
     self.runner = kq_runner_new(device, options, watch, send_message, &self);
+    watch->gpu = kq_gpu_identify(options->device.name);
     watch->opened = true;
     if (!serve(&self, err))
         return false;

@@ -58,6 +58,7 @@ kq_runner *kq_runner_new(kq_device *device, const kq_worker_options *options, kq
         .max_streams = options->max_streams ? options->max_streams : DEFAULT_MAX_STREAMS,
         .state_bytes = options->state_bytes ? options->state_bytes : memory_bytes / 4,
         .blame = watch->blame,
+        .memory_bytes = memory_bytes,
     };
     runner->hello.blame.cause = kq_text(watch->cause);
     return runner;

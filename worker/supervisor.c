@@ -23,6 +23,7 @@ typedef struct {
     int signal_fd;
     int watch_fd;
     kq_watch *watch;
+    kq_gauges *gauges; /* NULL until an executor has opened a GPU */
 
     pid_t executor; /* 0 while there is none */
     bool overran;   /* it has been killed for that */
@@ -39,8 +40,18 @@ typedef struct {
     bool finished;
 } supervisor;
 
+static void read_gauges(supervisor *self, kq_buffer *figures)
+{
+    if (!self->gauges && self->watch->opened && self->watch->gpu.text[0])
+        self->gauges = kq_gauges_start(KQ_NVML_LIBRARY, &self->watch->gpu);
+    if (self->gauges)
+        kq_gauges_read(self->gauges, figures);
+}
+
 static void beat(supervisor *self)
 {
+    kq_buffer figures = {0};
+    read_gauges(self, &figures);
     kq_work message = {KQ_WORK_HEARTBEAT, .worker = self->watch->worker,
                        .heartbeat = {.host = kq_text(g_get_host_name()),
                                      .pid = (uint64_t)getpid(),
@@ -49,9 +60,11 @@ static void beat(supervisor *self)
                                      .session = self->watch->session,
                                      .draining = self->draining,
                                      .gone = self->finished,
+                                     .gauges = kq_buffer_bytes(&figures),
                                      .fault = kq_text(self->watch->opened ? NULL : self->fault)}};
     kq_buffer out = {0};
     kq_work_encode(&message, &out);
+    kq_buffer_free(&figures);
     self->disconnected = !kq_socket_send_buffer(self->socket, &out, 0);
     self->beat_us = kq_clock_us() + self->heartbeat_us;
 }
@@ -216,6 +229,7 @@ static void leave(supervisor *self)
     }
     self->finished = true;
     beat(self);
+    kq_gauges_stop(self->gauges);
     munmap(self->watch, sizeof *self->watch);
     g_free(self->fault);
 }

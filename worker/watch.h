@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "common/work.h"
+#include "worker/gauges.h"
 
 typedef struct {
     /* The supervisor sets these before it starts an executor. */
@@ -15,6 +16,7 @@ typedef struct {
     char cause[sizeof(kq_error)];
 
     /* The executor sets these. */
+    kq_gpu_uuid gpu; /* before `opened` */
     atomic_bool opened;
     _Atomic int64_t deadline_us; /* it is to be killed if this passes */
     _Atomic uint64_t grant;

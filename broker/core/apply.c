@@ -16,6 +16,7 @@ static void move_job(kq_core *core, kq_job *job, kq_status status, kq_address la
 {
     core->totals.counts[job->running ? KQ_RUNNING : KQ_QUEUED]--;
     core->totals.counts[status]++;
+    job->queue->running_count += (status == KQ_RUNNING) - job->running;
     job->running = status == KQ_RUNNING;
     kq_ledger_move_job(core->ledger, job->id, status, last);
 }
@@ -67,7 +68,9 @@ static bool apply_accepted(kq_core *core, const kq_event *event, kq_error *err)
         return false;
     core->totals.last_id = job->id;
     core->totals.counts[KQ_QUEUED]++;
-    kq_ledger_add_job(core->ledger, job->id, event->address);
+    kq_ledger_add_job(
+        core->ledger, event,
+        kq_tags_of(job->queue, job->form->version->family, accepted->stream, accepted->group));
     if (accepted->key.size)
         kq_ledger_set_key(core->ledger, job->form->version->signature->name, accepted->key,
                           job->id);
@@ -222,6 +225,7 @@ bool kq_apply_event(kq_core *core, const kq_event *event, kq_error *err)
 {
     core->totals.time_us = MAX(core->totals.time_us, event->time_us);
     core->totals.wall_us = event->wall_us;
+    core->totals.last_event = event->address;
     switch (event->type) {
     case KQ_EVENT_EPOCH:
         core->totals.epoch = event->epoch.number;
@@ -266,6 +270,7 @@ bool kq_restore_job(kq_core *core, uint64_t id, kq_error *err)
     if (!job)
         return false;
     job->running = entry.status == KQ_RUNNING;
+    job->queue->running_count += job->running;
     if (entry.last == 0)
         return true;
     if (!kq_journal_read(core->journal, entry.last, KQ_EVENT_RETURNED, &event, err))

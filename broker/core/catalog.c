@@ -1,6 +1,7 @@
 #include "broker/core/catalog.h"
 
 #include "broker/core/apply.h"
+#include "common/spelling.h"
 
 enum {
     KEPT_UNUSED_FORMS = 4096,
@@ -29,6 +30,15 @@ static void free_form(void *data)
     g_free(form);
 }
 
+/* Only three bits are kept, so that many shapes make few routes. */
+static uint64_t least_bytes(const kq_form *form)
+{
+    const kq_layout *layout = form->layout;
+    uint64_t bytes = form->version->weights.size + layout->inputs.size + layout->outputs.size +
+                     layout->state.size;
+    return bytes < KQ_MIB ? 0 : bytes & UINT64_MAX << (g_bit_storage(bytes) - 3);
+}
+
 kq_form *kq_form_get(kq_core *core, kq_version *version, const kq_dims *dims, kq_error *err)
 {
     kq_form wanted = {.version = version, .dims = *dims};
@@ -40,6 +50,7 @@ kq_form *kq_form_get(kq_core *core, kq_version *version, const kq_dims *dims, kq
         if (!wanted.layout)
             return NULL;
         form = g_memdup2(&wanted, sizeof wanted);
+        form->least_bytes = least_bytes(form);
         form->unused_link.data = form;
         g_hash_table_add(core->forms, form);
         g_queue_push_tail_link(&core->unused_forms, &form->unused_link);
@@ -179,13 +190,17 @@ bool kq_catalog_apply(kq_core *core, const kq_event *event, kq_error *err)
 
 /* ---- Finding ---- */
 
-static bool refuse_name(const kq_core *core, const char *name, kq_error *err)
+const kq_family *kq_family_find(const kq_core *core, kq_bytes name, kq_error *err)
 {
-    guint count;
-    g_autofree char **names = (char **)g_hash_table_get_keys_as_array(core->families, &count);
-    g_autofree char *known = g_strjoinv(", ", names);
-    return kq_fail(err, KQ_ERR_NOT_FOUND, "pipeline: there is none named \"%s\"; %s%s", name,
-                   count ? "expected one of: " : "add one with `kernq pipeline add FILE`", known);
+    g_autofree char *word = kq_bytes_to_string(name);
+    const kq_family *family = g_hash_table_lookup(core->families, word);
+    if (family)
+        return family;
+    g_autofree void **names = g_hash_table_get_keys_as_array(core->families, NULL);
+    kq_refuse_name(word, (const char *const *)names, KQ_ERR_NOT_FOUND, err);
+    kq_error_set(err, err->code, "pipeline: %s%s", err->message,
+                 *names ? "" : "; add one with `kernq pipeline add FILE`");
+    return NULL;
 }
 
 static kq_version *find_by_prefix(const kq_family *family, const char *name, const char *prefix,
@@ -213,11 +228,9 @@ kq_version *kq_version_find(const kq_core *core, kq_bytes reference, kq_error *e
     char *prefix = strchr(name, '@');
     if (prefix)
         *prefix++ = '\0';
-    const kq_family *family = g_hash_table_lookup(core->families, name);
-    if (!family) {
-        refuse_name(core, name, err);
+    const kq_family *family = kq_family_find(core, kq_text(name), err);
+    if (!family)
         return NULL;
-    }
     if (prefix)
         return find_by_prefix(family, name, prefix, err);
     if (!family->active)
@@ -244,6 +257,32 @@ kq_queue *kq_queue_find(const kq_core *core, kq_bytes name)
             return queue;
     }
     return NULL;
+}
+
+kq_queue *kq_queue_require(const kq_core *core, kq_bytes name, kq_error *err)
+{
+    kq_queue *queue = kq_queue_find(core, name);
+    if (queue)
+        return queue;
+    g_autofree char *word = kq_bytes_to_string(name);
+    g_autofree const char **names = g_new0(const char *, core->queues->len);
+    for (guint number = 1; number < core->queues->len; number++)
+        names[number - 1] = ((const kq_queue *)core->queues->pdata[number])->name;
+    kq_refuse_name(word, names, KQ_ERR_NOT_FOUND, err);
+    kq_error_prefix(err, "queue");
+    return NULL;
+}
+
+static uint16_t tag_of_label(kq_bytes label)
+{
+    return label.size ? 1 + kq_digest(label) % UINT16_MAX : 0;
+}
+
+kq_tags kq_tags_of(const kq_queue *queue, const kq_family *family, kq_bytes stream, kq_bytes group)
+{
+    const kq_version *first = family ? family->versions->pdata[0] : NULL;
+    return (kq_tags){{queue ? queue->number : 0, first ? first->number : 0, tag_of_label(stream),
+                      tag_of_label(group)}};
 }
 
 kq_queue *kq_queue_ensure(kq_core *core, kq_bytes name)

@@ -15,12 +15,18 @@ static inline void *kq_numbered(const GPtrArray *things, uint64_t number)
 /* Applies a pipeline, activated, queue or platform event. */
 bool kq_catalog_apply(kq_core *core, const kq_event *event, kq_error *err);
 
+const kq_family *kq_family_find(const kq_core *core, kq_bytes name, kq_error *err);
+
 /* Takes "NAME" or "NAME@VERSION". */
 kq_version *kq_version_find(const kq_core *core, kq_bytes reference, kq_error *err);
 kq_version *kq_version_with_id(const kq_core *core, kq_bytes content_id);
 
 /* NULL if there is none. */
 kq_queue *kq_queue_find(const kq_core *core, kq_bytes name);
+kq_queue *kq_queue_require(const kq_core *core, kq_bytes name, kq_error *err);
+
+/* What the ledger files a job under. Any of the four may be absent. */
+kq_tags kq_tags_of(const kq_queue *queue, const kq_family *family, kq_bytes stream, kq_bytes group);
 
 /* These journal a queue or platform that is new. */
 kq_queue *kq_queue_ensure(kq_core *core, kq_bytes name);

@@ -42,6 +42,7 @@ void kq_dispatch_account(kq_lease *lease, uint64_t device_ns)
     double spent_ns = MAX(device_ns, 1);
     double each_ns = spent_ns / lease->slots->len;
     lease->queue->spent_ns += (spent_ns - lease->estimate_ns) / lease->queue->weight;
+    lease->queue->device_ns += device_ns;
     lease->worker->device_ns += device_ns;
     version->job_ns = version->job_ns > 0 ? (version->job_ns + each_ns) / 2 : each_ns;
     if (version->quickest_ns == 0 || spent_ns < version->quickest_ns)
@@ -84,8 +85,10 @@ static void take_job(filler *fill, kq_job *job)
     kq_lease_add_slot(
         lease, (kq_slot){.job = job, .flags = order.flags, .state_bytes = order.state_bytes});
     kq_buffer_append(&fill->orders, &order, sizeof order);
-    if (!job->is_rerun)
-        kq_buffer_append(&fill->ids, &job->id, sizeof job->id);
+    if (job->is_rerun)
+        return;
+    kq_buffer_append(&fill->ids, &job->id, sizeof job->id);
+    kq_histogram_add(&fill->core->meters.wait_us, fill->core->now_us - job->accepted_us);
 }
 
 static void take_from(filler *fill, const kq_lane_key *key, size_t count)
@@ -129,6 +132,8 @@ static void take_jobs(filler *fill, const kq_lane_key *chosen)
     kq_lane_key shared = *chosen;
     kq_lane_key own = *chosen;
     shared.route.owner = NULL;
+    if (fill->lease->worker->memory_bytes >= chosen->form->least_bytes)
+        shared.route.least_bytes = chosen->form->least_bytes;
     own.route =
         (kq_route){chosen->route.queue, chosen->route.version, .owner = fill->lease->worker};
     size_t own_count = kq_lanes_count(fill->core, &own);
@@ -151,6 +156,8 @@ static void grant(filler *fill)
                                                   .jobs = kq_buffer_bytes(&fill->ids)}};
     if (fill->ids.size)
         kq_emit(core, &event);
+    kq_histogram_add(&core->meters.batch_jobs, lease->slots->len);
+    kq_worker_fit(core, lease->worker, lease->form->version)->is_loaded = true;
     lease->event = event.address;
     lease->estimate_ns = lease->slots->len * job_ns(lease->form->version);
     core->spent_ns = MAX(core->spent_ns, lease->queue->spent_ns);
@@ -195,12 +202,23 @@ static bool wants_work(const kq_core *core, const kq_worker *worker)
            held_ns <= (worker->leases.length < 2 ? 2 * LEASE_NS : SHORT_NS);
 }
 
-static void offer_work(kq_core *core, kq_worker *worker)
+static void offer_work(kq_core *core, kq_worker *worker, bool only_if_loaded)
 {
     kq_lane_key key;
-    if (wants_work(core, worker) && kq_lanes_choose(core, worker, &key) &&
-        (key.suspicion != KQ_EXCLUSIVE || worker->leases.length == 0))
+    if (!wants_work(core, worker) || !kq_lanes_choose(core, worker, &key))
+        return;
+    if ((key.suspicion != KQ_EXCLUSIVE || worker->leases.length == 0) &&
+        (!only_if_loaded || kq_worker_fit(core, worker, key.route.version)->is_loaded))
         lease_from(core, worker, &key);
+}
+
+static void offer_round(kq_core *core, guint held, bool only_if_loaded)
+{
+    for (guint i = 0; i < core->workers->len; i++) {
+        kq_worker *worker = core->workers->pdata[i];
+        if (worker->leases.length == held)
+            offer_work(core, worker, only_if_loaded);
+    }
 }
 
 static bool could_move(kq_core *core, const kq_lease *lease, kq_worker *idle)
@@ -244,13 +262,10 @@ static void look_after(kq_core *core, kq_worker *worker)
 
 void kq_dispatch(kq_core *core)
 {
-    /* In rounds, so that the workers that hold least are served first. */
+    /* The workers that hold least are served first, and of those, the ones that need no weights. */
     for (guint held = 0; held < MAX_CREDIT && g_hash_table_size(core->routes) > 0; held++) {
-        for (guint i = 0; i < core->workers->len; i++) {
-            kq_worker *worker = core->workers->pdata[i];
-            if (worker->leases.length == held)
-                offer_work(core, worker);
-        }
+        offer_round(core, held, true);
+        offer_round(core, held, false);
     }
     for (guint i = 0; i < core->workers->len; i++) {
         kq_worker *worker = core->workers->pdata[i];

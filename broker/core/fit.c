@@ -8,7 +8,7 @@ bool kq_worker_is_ready(const kq_core *core, const kq_worker *worker)
            !worker->draining && worker->aside_until_us <= core->now_us;
 }
 
-const kq_fit *kq_worker_fit(kq_core *core, kq_worker *worker, const kq_version *version)
+kq_fit *kq_worker_fit(kq_core *core, kq_worker *worker, const kq_version *version)
 {
     if (worker->fits->len <= version->number)
         g_array_set_size(worker->fits, version->number + 1);
@@ -31,12 +31,31 @@ void kq_worker_forget_fits(kq_worker *worker)
     g_array_set_size(worker->fits, 0);
 }
 
-static bool is_able(kq_core *core, kq_worker *worker, const kq_route *route)
+static bool has_platform(kq_core *core, kq_worker *worker, const kq_route *route)
 {
     if (route->owner && route->owner != worker)
         return false;
     uint64_t platform = kq_worker_fit(core, worker, route->version)->platform;
     return platform && (!route->platform || route->platform == platform);
+}
+
+/* A job that fits nowhere goes anywhere, to fail there with the bytes needed and available. */
+static bool has_room(kq_core *core, const kq_worker *worker, const kq_route *route)
+{
+    if (worker->memory_bytes >= route->least_bytes)
+        return true;
+    for (guint i = 0; i < core->workers->len; i++) {
+        kq_worker *other = core->workers->pdata[i];
+        if (kq_worker_is_ready(core, other) && other->memory_bytes >= route->least_bytes &&
+            has_platform(core, other, route))
+            return false;
+    }
+    return true;
+}
+
+static bool is_able(kq_core *core, kq_worker *worker, const kq_route *route)
+{
+    return has_platform(core, worker, route) && has_room(core, worker, route);
 }
 
 size_t kq_route_worker_count(kq_core *core, const kq_route *route)

@@ -7,7 +7,7 @@
 bool kq_worker_is_ready(const kq_core *core, const kq_worker *worker);
 
 /* The worker must be attached. Journals its platform if that is new. */
-const kq_fit *kq_worker_fit(kq_core *core, kq_worker *worker, const kq_version *version);
+kq_fit *kq_worker_fit(kq_core *core, kq_worker *worker, const kq_version *version);
 void kq_worker_forget_fits(kq_worker *worker);
 
 bool kq_worker_serves(kq_core *core, kq_worker *worker, const kq_route *route);

@@ -18,6 +18,7 @@ bool kq_job_init(kq_core *core, kq_job *job, const kq_event *event, kq_error *er
     *job = (kq_job){
         .id = accepted->id,
         .accepted = event->address,
+        .accepted_us = event->time_us,
         .inputs = accepted->inputs,
         .seed = accepted->seed,
         .form = kq_form_hold(core, form),
@@ -225,6 +226,14 @@ bool kq_job_resolve_links(kq_core *core, const kq_job *job, kq_buffer *links, kq
 }
 
 /* ---- The table ---- */
+
+bool kq_job_read_acceptance(kq_core *core, uint64_t id, kq_event *accepted, kq_error *err)
+{
+    kq_job_entry entry = kq_ledger_job(core->ledger, id);
+    if (entry.status == KQ_UNKNOWN)
+        return kq_fail(err, KQ_ERR_NOT_FOUND, "there is no job %" PRIu64, id);
+    return kq_journal_read(core->journal, entry.accepted, KQ_EVENT_ACCEPTED, accepted, err);
+}
 
 void kq_jobs_init(kq_core *core)
 {

@@ -18,6 +18,9 @@ static inline uint64_t kq_job_attempts(const kq_job *job)
     return job->extra ? job->extra->attempts : 0;
 }
 
+/* Of any job, finished or not. */
+bool kq_job_read_acceptance(kq_core *core, uint64_t id, kq_event *accepted, kq_error *err);
+
 /* Fills in what running it takes, from its acceptance. */
 bool kq_job_init(kq_core *core, kq_job *job, const kq_event *accepted, kq_error *err);
 void kq_job_free(kq_core *core, kq_job *job); /* takes it out of its lane, lease and stream */

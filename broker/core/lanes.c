@@ -1,7 +1,13 @@
 #include "broker/core/lanes.h"
 
+#include <math.h>
+
 #include "broker/core/fit.h"
 #include "broker/core/streams.h"
+
+enum {
+    MAX_COUNTED_JOBS = 1 << 16
+};
 
 /* Choosing looks at each bundle once, so it does not slow down with the number of shapes. */
 typedef struct {
@@ -108,6 +114,8 @@ static kq_lane_key key_of(const kq_job *job)
         key.route.avoid = job->extra->avoid;
         key.returned = job->extra->returned != 0;
     }
+    if (!key.route.owner)
+        key.route.least_bytes = job->form->least_bytes;
     return key;
 }
 
@@ -187,4 +195,56 @@ void kq_lanes_rerank(kq_core *core, const kq_lane_key *key)
         return;
     lane->rank = ((const kq_job *)lane->jobs.head->data)->id;
     g_sequence_sort_changed(lane->place, compare_lanes, NULL);
+}
+
+/* ---- Looking on ---- */
+
+static uint64_t id_at(const GList *link)
+{
+    return ((const kq_job *)link->data)->id;
+}
+
+/* Ids rise along a line, so past the part that is counted they are taken to be evenly spread. */
+uint64_t kq_line_count_ahead(const GQueue *line, const kq_job *job)
+{
+    const GList *link = line->head;
+    uint64_t count = 0;
+    for (; link && id_at(link) < job->id && count < MAX_COUNTED_JOBS; link = link->next)
+        count++;
+    if (!link || id_at(link) >= job->id)
+        return count;
+    if (id_at(line->tail) < job->id)
+        return line->length;
+    double share = (double)(job->id - id_at(link)) / (id_at(line->tail) - id_at(link));
+    return count + llround(share * (line->length - count - 1));
+}
+
+uint64_t kq_lanes_count_ahead(const kq_core *core, const kq_job *job)
+{
+    uint64_t count = 0;
+    GHashTableIter iterator;
+    const kq_lane *lane;
+    g_hash_table_iter_init(&iterator, core->lanes);
+    while (g_hash_table_iter_next(&iterator, (void **)&lane, NULL)) {
+        if (lane->key.route.queue != job->queue || lane->key.priority < job->priority)
+            continue;
+        count += lane->key.priority > job->priority ? lane->jobs.length
+                                                    : kq_line_count_ahead(&lane->jobs, job);
+    }
+    return count;
+}
+
+kq_backlog *kq_lanes_survey(const kq_core *core)
+{
+    kq_backlog *backlogs = g_new0(kq_backlog, core->queues->len);
+    GHashTableIter iterator;
+    const kq_lane *lane;
+    g_hash_table_iter_init(&iterator, core->lanes);
+    while (g_hash_table_iter_next(&iterator, (void **)&lane, NULL)) {
+        kq_backlog *backlog = &backlogs[lane->key.route.queue->number];
+        backlog->count += lane->jobs.length;
+        if (!backlog->oldest || id_at(lane->jobs.head) < backlog->oldest->id)
+            backlog->oldest = lane->jobs.head->data;
+    }
+    return backlogs;
 }

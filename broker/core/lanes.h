@@ -7,9 +7,10 @@
 typedef struct {
     kq_queue *queue;
     kq_version *version;
-    kq_worker *owner;  /* only this one, which holds its stream */
-    uint64_t platform; /* only those of this platform, which can rebuild its stream */
-    uint64_t avoid;    /* not the one with this id, while there is another */
+    kq_worker *owner;     /* only this one, which holds its stream */
+    uint64_t platform;    /* only those of this platform, which can rebuild its stream */
+    uint64_t avoid;       /* not the one with this id, while there is another */
+    uint64_t least_bytes; /* only those with this much memory, while there are any */
 } kq_route;
 
 /* Compared as bytes, so it has no padding. */
@@ -34,6 +35,21 @@ bool kq_lanes_choose(kq_core *core, kq_worker *worker, kq_lane_key *key);
 
 size_t kq_lanes_count(kq_core *core, const kq_lane_key *key);
 kq_job *kq_lanes_first(kq_core *core, const kq_lane_key *key); /* NULL if it is empty */
+
+/* The jobs before this one in a line of them. Far back in a long line it is an estimate. */
+uint64_t kq_line_count_ahead(const GQueue *line, const kq_job *job);
+
+/* The same among all the ready jobs of its queue. The job must be in a lane. */
+uint64_t kq_lanes_count_ahead(const kq_core *core, const kq_job *job);
+
+/* The jobs of one queue that are ready to run. */
+typedef struct {
+    uint64_t count;
+    const kq_job *oldest; /* of the lanes' first jobs; NULL if there are none */
+} kq_backlog;
+
+/* One for each queue, by its number. Release with g_free. */
+kq_backlog *kq_lanes_survey(const kq_core *core);
 
 /* Call after taking from a lane, to move it behind those with older jobs. */
 void kq_lanes_rerank(kq_core *core, const kq_lane_key *key);

@@ -1,10 +1,12 @@
 #include "broker/core/ledger.h"
 
 #include <glib.h>
+#include <sys/param.h>
 
 /* The first byte of each key. */
 enum {
     TOTALS = 'T',
+    CHAPTERS = 'c',
     FACTS = 'f',
     JOBS = 'j',
     KEYS = 'k',
@@ -15,38 +17,64 @@ enum {
 };
 
 enum {
-    PAGE_JOBS = 64
+    PAGE_JOBS = 64,
+    CHAPTER_JOBS = 64 * PAGE_JOBS,
+    CHAPTER_TAG_BITS = 8192,
+    EFFORT_PER_CHAPTER = 32
 };
 
 /* Ids rise, so neighbours share an entry of the index and most jobs cost it no lookup. */
 typedef struct {
     kq_address accepted[PAGE_JOBS];
     kq_address last[PAGE_JOBS];
+    kq_tags tags[PAGE_JOBS];
     uint8_t status[PAGE_JOBS];
     uint64_t unfinished;
 } page;
 
+/* Sums up a run of pages, so that a search can pass over most of history without reading it. */
+typedef struct {
+    int64_t earliest_us;
+    int64_t latest_us;
+    uint16_t counts[KQ_STATUS_COUNT];
+    uint8_t tag_bits[CHAPTER_TAG_BITS / 8];
+} chapter;
+
+#define NO_NUMBER UINT64_MAX
+
+/* Keeps at hand the entries of one table that were last edited and last read. */
+typedef struct {
+    uint8_t table;
+    size_t size;
+    void *edited; /* inside the index, until it freezes */
+    uint64_t edited_number;
+    void *copy;
+    uint64_t copy_number;
+} bookmark;
+
 struct kq_ledger {
     kq_index *index;
-    page *edited; /* inside the index, until it freezes */
-    uint64_t edited_number;
-    page copy;
-    uint64_t copy_number;
+    bookmark pages;
+    bookmark chapters;
 };
 
-#define NO_PAGE UINT64_MAX
+static bookmark bookmark_for(uint8_t table, size_t size)
+{
+    return (bookmark){table, size, NULL, NO_NUMBER, g_malloc(size), NO_NUMBER};
+}
 
 kq_ledger *kq_ledger_new(kq_index *index)
 {
-    kq_ledger *ledger = g_new0(kq_ledger, 1);
-    ledger->index = index;
-    ledger->edited_number = NO_PAGE;
-    ledger->copy_number = NO_PAGE;
+    kq_ledger *ledger = g_new(kq_ledger, 1);
+    *ledger = (kq_ledger){index, bookmark_for(JOBS, sizeof(page)),
+                          bookmark_for(CHAPTERS, sizeof(chapter))};
     return ledger;
 }
 
 void kq_ledger_free(kq_ledger *ledger)
 {
+    g_free(ledger->pages.copy);
+    g_free(ledger->chapters.copy);
     g_free(ledger);
 }
 
@@ -135,7 +163,8 @@ void kq_ledger_freeze(kq_ledger *ledger, const kq_totals *totals)
     kq_ledger_name room;
     kq_index_put(ledger->index, table_key(&room, TOTALS), totals, sizeof *totals);
     kq_index_freeze(ledger->index);
-    ledger->edited_number = NO_PAGE;
+    ledger->pages.edited_number = NO_NUMBER;
+    ledger->chapters.edited_number = NO_NUMBER;
 }
 
 void kq_ledger_set_fact(kq_ledger *ledger, const kq_event *event, uint64_t number)
@@ -151,43 +180,63 @@ void kq_ledger_list_facts(kq_ledger *ledger, kq_buffer *addresses)
 
 /* ---- Jobs ---- */
 
-static const page *read_page(kq_ledger *ledger, uint64_t number)
+static const void *read_entry(kq_ledger *ledger, bookmark *mark, uint64_t number)
 {
     kq_ledger_name room;
-    if (number == ledger->edited_number)
-        return ledger->edited;
-    if (number != ledger->copy_number &&
-        !kq_index_get(ledger->index, number_key(&room, JOBS, number), &ledger->copy, sizeof(page)))
-        memset(&ledger->copy, 0, sizeof(page));
-    ledger->copy_number = number;
-    return &ledger->copy;
+    if (number == mark->edited_number)
+        return mark->edited;
+    if (number != mark->copy_number &&
+        !kq_index_get(ledger->index, number_key(&room, mark->table, number), mark->copy,
+                      mark->size))
+        memset(mark->copy, 0, mark->size);
+    mark->copy_number = number;
+    return mark->copy;
 }
 
-static page *edit_page(kq_ledger *ledger, uint64_t number)
+static void *edit_entry(kq_ledger *ledger, bookmark *mark, uint64_t number)
 {
     kq_ledger_name room;
-    if (number != ledger->edited_number)
-        ledger->edited =
-            kq_index_edit(ledger->index, number_key(&room, JOBS, number), sizeof(page));
-    if (number == ledger->copy_number)
-        ledger->copy_number = NO_PAGE;
-    ledger->edited_number = number;
-    return ledger->edited;
+    if (number == mark->edited_number)
+        return mark->edited;
+    if (number == mark->copy_number)
+        mark->copy_number = NO_NUMBER;
+    mark->edited_number = number;
+    mark->edited = kq_index_edit(ledger->index, number_key(&room, mark->table, number), mark->size);
+    return mark->edited;
 }
 
 kq_job_entry kq_ledger_job(kq_ledger *ledger, uint64_t id)
 {
-    const page *jobs = read_page(ledger, id / PAGE_JOBS);
+    const page *jobs = read_entry(ledger, &ledger->pages, id / PAGE_JOBS);
     size_t at = id % PAGE_JOBS;
     return (kq_job_entry){jobs->status[at], jobs->accepted[at], jobs->last[at]};
 }
 
-void kq_ledger_add_job(kq_ledger *ledger, uint64_t id, kq_address accepted)
+static size_t tag_bit(const kq_tags *tags, size_t kind)
+{
+    return (tags->values[kind] + kind * (CHAPTER_TAG_BITS / KQ_TAG_COUNT)) % CHAPTER_TAG_BITS;
+}
+
+static void add_to_chapter(chapter *summary, int64_t wall_us, const kq_tags *tags)
+{
+    if (summary->earliest_us == 0 || wall_us < summary->earliest_us)
+        summary->earliest_us = wall_us;
+    summary->latest_us = MAX(summary->latest_us, wall_us);
+    summary->counts[KQ_QUEUED]++;
+    for (size_t kind = 0; kind < KQ_TAG_COUNT; kind++)
+        setbit(summary->tag_bits, tag_bit(tags, kind));
+}
+
+void kq_ledger_add_job(kq_ledger *ledger, const kq_event *accepted, kq_tags tags)
 {
     kq_ledger_name room;
-    page *jobs = edit_page(ledger, id / PAGE_JOBS);
-    jobs->accepted[id % PAGE_JOBS] = accepted;
+    uint64_t id = accepted->accepted.id;
+    page *jobs = edit_entry(ledger, &ledger->pages, id / PAGE_JOBS);
+    jobs->accepted[id % PAGE_JOBS] = accepted->address;
+    jobs->tags[id % PAGE_JOBS] = tags;
     jobs->status[id % PAGE_JOBS] = KQ_QUEUED;
+    add_to_chapter(edit_entry(ledger, &ledger->chapters, id / CHAPTER_JOBS), accepted->wall_us,
+                   &tags);
     if (jobs->unfinished++ == 0)
         put_number(ledger, number_key(&room, UNFINISHED, id / PAGE_JOBS), id / PAGE_JOBS);
 }
@@ -195,12 +244,65 @@ void kq_ledger_add_job(kq_ledger *ledger, uint64_t id, kq_address accepted)
 void kq_ledger_move_job(kq_ledger *ledger, uint64_t id, kq_status status, kq_address last)
 {
     kq_ledger_name room;
-    page *jobs = edit_page(ledger, id / PAGE_JOBS);
+    page *jobs = edit_entry(ledger, &ledger->pages, id / PAGE_JOBS);
+    chapter *summary = edit_entry(ledger, &ledger->chapters, id / CHAPTER_JOBS);
+    summary->counts[jobs->status[id % PAGE_JOBS]]--;
+    summary->counts[status]++;
     jobs->status[id % PAGE_JOBS] = status;
     if (last)
         jobs->last[id % PAGE_JOBS] = last;
     if (!kq_status_is_pending(status) && --jobs->unfinished == 0)
         kq_index_remove(ledger->index, number_key(&room, UNFINISHED, id / PAGE_JOBS));
+}
+
+static bool chapter_may_match(const chapter *summary, const kq_search *search)
+{
+    unsigned statuses = 0;
+    for (kq_status status = KQ_QUEUED; status < KQ_STATUS_COUNT; status++)
+        statuses |= (summary->counts[status] > 0) << status;
+    for (size_t kind = 0; kind < KQ_TAG_COUNT; kind++)
+        if (search->tags.values[kind] && isclr(summary->tag_bits, tag_bit(&search->tags, kind)))
+            return false;
+    return (statuses & search->statuses) && summary->latest_us >= search->since_us &&
+           summary->earliest_us <= search->until_us;
+}
+
+static bool job_may_match(kq_ledger *ledger, uint64_t id, const kq_search *search)
+{
+    const page *jobs = read_entry(ledger, &ledger->pages, id / PAGE_JOBS);
+    const uint16_t *wanted = search->tags.values;
+    for (size_t kind = 0; kind < KQ_TAG_COUNT; kind++)
+        if (wanted[kind] && wanted[kind] != jobs->tags[id % PAGE_JOBS].values[kind])
+            return false;
+    return search->statuses >> jobs->status[id % PAGE_JOBS] & 1;
+}
+
+/* Moves past the run of `span` ids that the next one is in. */
+static void skip(kq_search *search, uint64_t span, int64_t effort)
+{
+    uint64_t first = search->next_id / span * span;
+    uint64_t next = search->rises ? first + span : MAX(first, 1) - 1;
+    search->next_id = next <= search->last_id ? next : 0;
+    search->effort_left -= effort;
+}
+
+uint64_t kq_ledger_search(kq_ledger *ledger, kq_search *search)
+{
+    uint64_t promising = NO_NUMBER;
+    while (search->next_id && search->effort_left > 0) {
+        uint64_t id = search->next_id;
+        uint64_t number = id / CHAPTER_JOBS;
+        if (number != promising &&
+            !chapter_may_match(read_entry(ledger, &ledger->chapters, number), search)) {
+            skip(search, CHAPTER_JOBS, EFFORT_PER_CHAPTER);
+            continue;
+        }
+        promising = number;
+        skip(search, 1, 1);
+        if (job_may_match(ledger, id, search))
+            return id;
+    }
+    return 0;
 }
 
 void kq_ledger_list_unfinished(kq_ledger *ledger, kq_buffer *ids)

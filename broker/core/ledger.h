@@ -18,6 +18,7 @@ typedef struct {
     uint64_t end_block; /* the checkpoint reflects the blocks before this */
     uint64_t epoch;
     uint64_t last_id;
+    kq_address last_event;
     int64_t time_us; /* of the last event */
     int64_t wall_us;
     uint64_t counts[KQ_STATUS_COUNT];
@@ -39,11 +40,35 @@ typedef struct {
     kq_address last; /* its outcome, else its last return, else 0 */
 } kq_job_entry;
 
+enum {
+    KQ_TAG_COUNT = 4
+};
+
+/* Short digests of a job's queue, pipeline, stream and group. In a search, 0 matches any. */
+typedef struct {
+    uint16_t values[KQ_TAG_COUNT];
+} kq_tags;
+
 kq_job_entry kq_ledger_job(kq_ledger *ledger, uint64_t id);
-void kq_ledger_add_job(kq_ledger *ledger, uint64_t id, kq_address accepted);
+void kq_ledger_add_job(kq_ledger *ledger, const kq_event *accepted, kq_tags tags);
 
 /* A `last` of 0 keeps the one that it has. */
 void kq_ledger_move_job(kq_ledger *ledger, uint64_t id, kq_status status, kq_address last);
+
+typedef struct {
+    unsigned statuses; /* a bit for each that is wanted */
+    kq_tags tags;
+    int64_t since_us; /* bounds on the wall time of acceptance */
+    int64_t until_us;
+    bool rises;
+    uint64_t next_id; /* 0 once there is none left to look at */
+    uint64_t last_id;
+    int64_t effort_left; /* in jobs looked at */
+} kq_search;
+
+/* The next job that has a wanted status and may match the rest; 0 once the ids or the effort have
+ * run out. */
+uint64_t kq_ledger_search(kq_ledger *ledger, kq_search *search);
 
 /* Appends the unfinished jobs' ids, rising. */
 void kq_ledger_list_unfinished(kq_ledger *ledger, kq_buffer *ids);

@@ -8,6 +8,7 @@
 
 #include "broker/core.h"
 #include "broker/core/ledger.h"
+#include "broker/core/meters.h"
 #include "broker/core/timers.h"
 #include "common/clock.h"
 #include "common/limits.h"
@@ -43,16 +44,19 @@ typedef struct {
     kq_version *version;
     kq_dims dims;
     kq_layout *layout;
+    uint64_t least_bytes; /* of device memory that one job needs, rounded down; 0 if it is little */
     size_t users;
     GList unused_link;
 } kq_form;
 
 typedef struct {
-    uint64_t number; /* folded, down to job_count */
+    uint64_t number; /* folded, down to running_count */
     char *name;
     uint64_t weight;
     bool paused;
     uint64_t job_count;
+    uint64_t running_count;
+    uint64_t device_ns;
     double spent_ns; /* device time over weight; the queue that has spent least goes next */
 } kq_queue;
 
@@ -81,6 +85,7 @@ typedef struct {
 typedef struct {
     uint64_t id; /* first: it is the key of core->jobs */
     kq_address accepted;
+    int64_t accepted_us;
     kq_payload inputs;
     uint64_t seed;
     kq_form *form;
@@ -170,6 +175,7 @@ struct kq_lease {
 typedef struct {
     uint64_t platform; /* 0 if it cannot */
     char *reason;
+    bool is_loaded; /* it has been given jobs of the version, and so has its weights */
 } kq_fit;
 
 struct kq_worker {
@@ -179,6 +185,7 @@ struct kq_worker {
     char *host;
     char *device;
     char *fault;
+    kq_buffer gauges;
     uint64_t pid;
     uint64_t executor_pid;
     uint64_t newest_session;
@@ -195,6 +202,7 @@ struct kq_worker {
     uint64_t max_batch;
     uint64_t max_streams;
     uint64_t max_state_bytes;
+    uint64_t memory_bytes;
 
     GArray *fits; /* by version number */
     GQueue leases;
@@ -256,6 +264,7 @@ struct kq_core {
     int64_t wall_us;
     int64_t clock_offset_us; /* from the caller's clock to the queue's */
     int64_t started_us;
+    int64_t progress_us; /* when a batch last finished, or there was nothing to do */
     kq_timers *timers;
     uint64_t timer_count;
     kq_timer tick;
@@ -282,4 +291,5 @@ struct kq_core {
     size_t part_bytes;
     kq_unpacker unpacker;
     kq_buffer scratch;
+    kq_meters meters;
 };

@@ -60,6 +60,7 @@ void kq_job_conclude(kq_core *core, kq_job *job, kq_finished_event *finished)
         worker->strikes = 0;
         worker->done++;
     }
+    kq_histogram_add(&core->meters.latency_us, core->now_us - job->accepted_us);
     kq_job_leave_lease(job);
     emit_finished(core, job, &event);
 }

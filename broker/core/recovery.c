@@ -37,6 +37,12 @@ static bool restore_jobs(kq_core *core, kq_error *err)
     return ok;
 }
 
+static bool is_past(kq_horizon horizon, kq_address address, int64_t wall_us)
+{
+    return (horizon.event && address > horizon.event) ||
+           (horizon.wall_us && wall_us > horizon.wall_us);
+}
+
 static bool restore_checkpoint(kq_core *core, kq_error *err)
 {
     const kq_storage *storage = kq_journal_storage(core->journal);
@@ -48,13 +54,15 @@ static bool restore_checkpoint(kq_core *core, kq_error *err)
         return kq_fail(err, KQ_ERR_CORRUPT,
                        "the index knows of events that the journal lacks, so the journal was "
                        "replaced or has lost files; if that was meant, delete index.mdb");
+    if (is_past(core->options.horizon, core->totals.last_event, core->totals.wall_us))
+        return kq_fail(err, KQ_ERR_CONFLICT, "the checkpoint is later than the horizon");
     return restore_facts(core, err) && restore_jobs(core, err);
 }
 
 static bool checkpoint_before(kq_core *core, uint64_t block, kq_error *err)
 {
     kq_index *index = kq_ledger_index(core->ledger);
-    if (kq_index_change_count(index) < CHANGES_PER_CHECKPOINT)
+    if (core->options.inspects || kq_index_change_count(index) < CHANGES_PER_CHECKPOINT)
         return true;
     core->totals.end_block = block;
     kq_ledger_freeze(core->ledger, &core->totals);
@@ -67,6 +75,10 @@ static bool fold(const kq_event *event, void *data, kq_error *err)
 {
     kq_core *core = data;
     uint64_t block = kq_address_block(event->address);
+    if (is_past(core->options.horizon, event->address, event->wall_us)) {
+        err->code = KQ_OK; /* ends the scan, but not as a failure */
+        return false;
+    }
     if (kq_address_offset(event->address) == 0 && !checkpoint_before(core, block, err))
         return false;
     if (!kq_apply_event(core, event, err))
@@ -81,6 +93,7 @@ bool kq_recover(kq_core *core, kq_error *err)
 {
     kq_index *index = kq_ledger_index(core->ledger);
     bool ok = restore_checkpoint(core, err) && kq_index_check(index, err) &&
-              kq_journal_scan(core->journal, core->totals.end_block, fold, core, err);
+              (kq_journal_scan(core->journal, core->totals.end_block, fold, core, err) ||
+               err->code == KQ_OK);
     return kq_index_check(index, err) && ok;
 }

@@ -162,6 +162,7 @@ void kq_reports_take(kq_core *core, kq_worker *worker, const kq_result *result, 
         data.size == lease->result_bytes) {
         if (lease->form)
             kq_dispatch_account(lease, result->device_ns);
+        core->progress_us = core->now_us;
         take_answers(core, lease, result, data);
     }
     kq_lease_close(core, lease);

@@ -43,6 +43,7 @@ static void free_worker(kq_core *core, kq_worker *worker)
     g_array_unref(worker->fits);
     kq_buffer_free(&worker->drops);
     kq_buffer_free(&worker->stats);
+    kq_buffer_free(&worker->gauges);
     g_free(worker->host);
     g_free(worker->device);
     g_free(worker->fault);
@@ -153,6 +154,8 @@ static void take_heartbeat(kq_core *core, kq_peer *peer, kq_worker *worker,
     replace_text(&worker->host, beat->host);
     replace_text(&worker->device, beat->device);
     replace_text(&worker->fault, beat->session > worker->session ? beat->fault : (kq_bytes){0});
+    worker->gauges.size = 0;
+    kq_buffer_append(&worker->gauges, beat->gauges.data, beat->gauges.size);
     worker->pid = beat->pid;
     worker->executor_pid = beat->executor_pid;
     worker->newest_session = beat->session;
@@ -211,6 +214,7 @@ static void attach(kq_core *core, kq_worker *worker, const kq_hello *hello)
     worker->max_batch = MAX(hello->max_batch, 1);
     worker->max_streams = hello->max_streams;
     worker->max_state_bytes = hello->state_bytes;
+    worker->memory_bytes = hello->memory_bytes ? hello->memory_bytes : UINT64_MAX;
     replace_text(&worker->fault, (kq_bytes){0});
     replace_text(&worker->description, hello->description.data ? hello->description : kq_text(""));
     kq_worker_forget_fits(worker);

@@ -55,5 +55,11 @@ uint64_t *kq_call_read_ids(kq_call *call, kq_list list, const char *field, kq_er
 /* Fails unless the queue exists or there is room for one more. */
 bool kq_call_check_queue(const kq_call *call, kq_bytes name, kq_error *err);
 
+/* Adds a span of time to the map, as a real number of milliseconds. */
+static inline void kq_put_span_ms(kq_collection *map, const char *key, int64_t span_us)
+{
+    kq_pack_real(kq_key(map, key), (double)span_us / KQ_MS);
+}
+
 /* Packs a map of name to tensor, from packed bytes. */
 void kq_pack_ports(kq_buffer *out, const kq_ports *ports, const void *bytes);

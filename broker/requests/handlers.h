@@ -13,4 +13,9 @@ kq_handler kq_handle_streams, kq_handle_stream, kq_handle_get_state; /* stream_o
 kq_handler kq_handle_set_state, kq_handle_reset_stream;
 kq_handler kq_handle_adopt_stream, kq_handle_close_stream;
 
-kq_handler kq_handle_status, kq_handle_set_queue, kq_handle_drain; /* queue_ops.c */
+kq_handler kq_handle_status, kq_handle_meters; /* queue_ops.c */
+kq_handler kq_handle_set_queue, kq_handle_drain;
+
+kq_handler kq_handle_jobs;                  /* listing.c */
+kq_handler kq_handle_job, kq_handle_inputs; /* dossier.c */
+kq_handler kq_handle_events;                /* log_ops.c */

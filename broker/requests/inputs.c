@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "broker/core/catalog.h"
+#include "broker/core/jobs.h"
 
 /* One value of the map: a tensor, a plain number, or another job's output. */
 typedef struct {
@@ -41,10 +42,7 @@ static bool read_reference(kq_core *core, const kq_value *value, given *got, kq_
     kq_event event;
     if (!kq_record_read_map(KQ_SCHEMA(reference_fields), value, &source, err))
         return false;
-    kq_job_entry entry = kq_ledger_job(core->ledger, source.job);
-    if (entry.status == KQ_UNKNOWN)
-        return kq_fail(err, KQ_ERR_NOT_FOUND, "there is no job %" PRIu64, source.job);
-    if (!kq_journal_read(core->journal, entry.accepted, KQ_EVENT_ACCEPTED, &event, err))
+    if (!kq_job_read_acceptance(core, source.job, &event, err))
         return false;
     const kq_form *form = kq_form_of_event(core, &event.accepted, err);
     if (!form)

@@ -95,13 +95,11 @@ static void follow_retries(kq_call *call, kq_accepted_event *job)
 static bool read_retryable(kq_core *core, uint64_t id, kq_event *event, kq_error *err)
 {
     kq_job_entry entry = kq_ledger_job(core->ledger, id);
-    if (entry.status == KQ_UNKNOWN)
-        return kq_fail(err, KQ_ERR_NOT_FOUND, "there is no job %" PRIu64, id);
     if (entry.status == KQ_DONE || kq_status_is_pending(entry.status))
         return kq_fail(err, KQ_ERR_CONFLICT,
                        "job %" PRIu64 " is %s; expected failed, cancelled or expired", id,
                        kq_status_name(entry.status));
-    return kq_journal_read(core->journal, entry.accepted, KQ_EVENT_ACCEPTED, event, err);
+    return kq_job_read_acceptance(core, id, event, err);
 }
 
 /* The new job shares the old one's payload. The key stays with the old one. */

@@ -2,10 +2,12 @@
 #include "broker/core/apply.h"
 #include "broker/core/catalog.h"
 #include "broker/core/fit.h"
+#include "broker/core/health.h"
 #include "broker/core/leases.h"
 #include "broker/core/tenures.h"
 #include "broker/core/workers.h"
 #include "broker/requests/handlers.h"
+#include "broker/requests/reasons.h"
 
 enum {
     MAX_WEIGHT = 1000
@@ -17,6 +19,32 @@ static void describe_queue(kq_collection *map, const kq_queue *queue)
     kq_pack_uint(kq_key(map, "weight"), queue->weight);
     kq_pack_bool(kq_key(map, "paused"), queue->paused);
     kq_pack_uint(kq_key(map, "jobs"), queue->job_count);
+    kq_pack_uint(kq_key(map, "running"), queue->running_count);
+}
+
+static void describe_backlog(kq_core *core, kq_collection *map, const kq_backlog *backlog)
+{
+    kq_pack_uint(kq_key(map, "ready"), backlog->count);
+    if (!backlog->oldest)
+        return;
+    g_autofree char *reason = kq_lane_obstacle(core, backlog->oldest);
+    kq_put_span_ms(map, "oldest_ms", core->now_us - backlog->oldest->accepted_us);
+    kq_put_text(map, "reason", kq_text(reason));
+}
+
+static void describe_queues(kq_core *core, kq_buffer *out)
+{
+    g_autofree kq_backlog *backlogs = kq_lanes_survey(core);
+    kq_collection list = kq_begin_array(out);
+    for (guint number = 1; number < core->queues->len; number++) {
+        const kq_queue *queue = core->queues->pdata[number];
+        kq_collection map = kq_begin_map(kq_item(&list));
+        describe_queue(&map, queue);
+        if (core->options.inspects)
+            continue;
+        kq_pack_real(kq_key(&map, "device_ms"), (double)queue->device_ns / 1e6);
+        describe_backlog(core, &map, &backlogs[number]);
+    }
 }
 
 static const char *aside_reason(const kq_core *core, const kq_worker *worker)
@@ -46,6 +74,19 @@ static size_t running_count(const kq_worker *worker)
     return count;
 }
 
+/* What a worker says for people is passed on as it came, if it is a map. */
+static void relay_map(kq_buffer *out, const kq_buffer *packed)
+{
+    kq_unpacker unpacker = {0};
+    kq_error err;
+    const kq_value *map = packed->size ? kq_unpack(&unpacker, kq_buffer_bytes(packed), &err) : NULL;
+    if (map && map->type == MSGPACK_OBJECT_MAP)
+        kq_pack_object(out, map);
+    else
+        kq_pack_map(out, 0);
+    kq_unpacker_free(&unpacker);
+}
+
 static void describe_worker(const kq_core *core, kq_collection *map, const kq_worker *worker)
 {
     kq_pack_uint(kq_key(map, "id"), worker->id);
@@ -62,12 +103,10 @@ static void describe_worker(const kq_core *core, kq_collection *map, const kq_wo
     kq_pack_uint(kq_key(map, "done"), worker->done);
     kq_pack_uint(kq_key(map, "restarts"), MAX(worker->newest_session, 1) - 1);
     kq_pack_uint(kq_key(map, "device_ms"), worker->device_ns / 1000000);
-
-    kq_unpacker unpacker = {0};
-    kq_error err;
-    const kq_value *stats = kq_unpack(&unpacker, kq_buffer_bytes(&worker->stats), &err);
-    kq_pack_object(kq_key(map, "stats"), stats ? stats : &(kq_value){.type = MSGPACK_OBJECT_MAP});
-    kq_unpacker_free(&unpacker);
+    if (worker->leases.length > 0)
+        kq_put_span_ms(map, "batch_age_ms", core->now_us - worker->progress_us);
+    relay_map(kq_key(map, "stats"), &worker->stats);
+    relay_map(kq_key(map, "gpu"), &worker->gauges);
 }
 
 static void describe_limits(const kq_core *core, kq_buffer *out)
@@ -86,16 +125,27 @@ static void describe_limits(const kq_core *core, kq_buffer *out)
     kq_pack_uint(kq_key(&map, "queued_bytes"), core->options.max_bytes);
 }
 
+static void describe_service(const kq_core *core, kq_collection *reply)
+{
+    g_autofree char *problem = kq_health_problem(core);
+    kq_pack_int(kq_key(reply, "uptime_ms"), (core->now_us - core->started_us) / KQ_MS);
+    kq_pack_bool(kq_key(reply, "healthy"), !problem);
+    kq_put_text(reply, "problem", kq_text(problem));
+    describe_limits(core, kq_key(reply, "limits"));
+}
+
 bool kq_handle_status(kq_call *call, kq_error *err)
 {
-    const kq_core *core = call->core;
+    kq_core *core = call->core;
     kq_collection *reply = &call->reply;
     kq_storage *storage = kq_journal_storage(core->journal);
     if (!kq_record_read_map((kq_schema){0}, call->body, NULL, err))
         return false;
     kq_pack_uint(kq_key(reply, "protocol"), KQ_PROTOCOL);
     kq_pack_uint(kq_key(reply, "epoch"), core->totals.epoch);
-    kq_pack_int(kq_key(reply, "uptime_ms"), (core->now_us - core->started_us) / KQ_MS);
+    kq_pack_bool(kq_key(reply, "live"), !core->options.inspects);
+    kq_pack_int(kq_key(reply, "at_ms"), core->wall_us / KQ_MS);
+    kq_pack_uint(kq_key(reply, "event"), core->totals.last_event);
     kq_pack_uint(kq_key(reply, "queued_bytes"), core->queued_bytes);
     kq_pack_uint(kq_key(reply, "journal_bytes"), storage->size_bytes(storage));
 
@@ -103,17 +153,38 @@ bool kq_handle_status(kq_call *call, kq_error *err)
     for (kq_status status = KQ_QUEUED; status < KQ_STATUS_COUNT; status++)
         kq_pack_uint(kq_key(&counts, kq_status_name(status)), core->totals.counts[status]);
 
-    kq_collection queues = kq_begin_array(kq_key(reply, "queues"));
-    for (guint number = 1; number < core->queues->len; number++) {
-        kq_collection map = kq_begin_map(kq_item(&queues));
-        describe_queue(&map, core->queues->pdata[number]);
-    }
+    describe_queues(core, kq_key(reply, "queues"));
     kq_collection workers = kq_begin_array(kq_key(reply, "workers"));
     for (guint i = 0; i < core->workers->len; i++) {
         kq_collection map = kq_begin_map(kq_item(&workers));
         describe_worker(core, &map, core->workers->pdata[i]);
     }
-    describe_limits(core, kq_key(reply, "limits"));
+    if (!core->options.inspects)
+        describe_service(core, reply);
+    return true;
+}
+
+static void pack_histogram(kq_buffer *out, const kq_histogram *histogram)
+{
+    kq_collection map = kq_begin_map(out);
+    kq_pack_uint(kq_key(&map, "count"), histogram->count);
+    kq_pack_uint(kq_key(&map, "sum"), histogram->sum);
+    kq_collection buckets = kq_begin_array(kq_key(&map, "buckets"));
+    for (unsigned i = 0; i < KQ_BUCKET_COUNT; i++)
+        if (histogram->buckets[i])
+            kq_pack_ids(kq_item(&buckets), (uint64_t[]){kq_bucket_bound(i), histogram->buckets[i]},
+                        2);
+}
+
+bool kq_handle_meters(kq_call *call, kq_error *err)
+{
+    const kq_meters *meters = &call->core->meters;
+    if (!kq_handle_status(call, err))
+        return false;
+    pack_histogram(kq_key(&call->reply, "wait_us"), &meters->wait_us);
+    pack_histogram(kq_key(&call->reply, "latency_us"), &meters->latency_us);
+    pack_histogram(kq_key(&call->reply, "batch_jobs"), &meters->batch_jobs);
+    kq_pack_uint(kq_key(&call->reply, "refusals"), meters->refusals);
     return true;
 }
 

@@ -1,12 +1,15 @@
 #include "broker/requests/reasons.h"
 
 #include "broker/core/fit.h"
+#include "broker/core/streams.h"
 
-static char *lane_obstacle(kq_core *core, const kq_job *job)
+char *kq_lane_obstacle(kq_core *core, const kq_job *job)
 {
     if (job->queue->paused)
         return g_strdup_printf("the queue %s is paused", job->queue->name);
-    return job->lane ? kq_route_obstacle(core, kq_lane_route(job->lane)) : NULL;
+    if (!job->lane || core->options.inspects)
+        return NULL;
+    return kq_route_obstacle(core, kq_lane_route(job->lane));
 }
 
 char *kq_stream_reason(kq_core *core, const kq_stream *stream)
@@ -22,7 +25,7 @@ char *kq_stream_reason(kq_core *core, const kq_stream *stream)
     if (stream->record.blocked_by)
         return g_strdup_printf("job %" PRIu64 " failed and blocks the stream; retry or cancel it",
                                stream->record.blocked_by);
-    return stream->cursor ? lane_obstacle(core, stream->cursor->data) : NULL;
+    return stream->cursor ? kq_lane_obstacle(core, stream->cursor->data) : NULL;
 }
 
 static char *own_obstacle(const kq_core *core, const kq_job_extra *extra)
@@ -47,11 +50,12 @@ char *kq_job_reason(kq_core *core, const kq_job *job)
     if (!reason && job->stream)
         reason = kq_stream_reason(core, job->stream);
     if (!reason)
-        reason = lane_obstacle(core, job);
+        reason = kq_lane_obstacle(core, job);
     if (reason)
         return reason;
     if (job->stream && job->stream->rerun_count)
         return g_strdup("the stream's state is being rebuilt");
-    return g_strdup(job->stream && !job->lane ? "it waits for earlier jobs of its stream"
-                                              : "it waits its turn for a worker");
+    return g_strdup(job->stream && !kq_stream_is_first(job) && !job->lane
+                        ? "it waits for earlier jobs of its stream"
+                        : "it waits its turn for a worker");
 }

@@ -10,20 +10,21 @@ static kq_handler handle_part;
 static const struct {
     const char *name;
     kq_handler *handle;
+    bool only_reads;
 } ops[] = {
     {"run", kq_handle_run},
     {"submit", kq_handle_submit},
-    {"results", kq_handle_results},
+    {"results", kq_handle_results, .only_reads = true},
     {"cancel", kq_handle_cancel},
     {"retry", kq_handle_retry},
-    {"status", kq_handle_status},
+    {"status", kq_handle_status, .only_reads = true},
     {"part", handle_part},
     {"add_pipeline", kq_handle_add_pipeline},
     {"use_pipeline", kq_handle_use_pipeline},
-    {"pipeline", kq_handle_pipeline},
-    {"pipelines", kq_handle_pipelines},
-    {"streams", kq_handle_streams},
-    {"stream", kq_handle_stream},
+    {"pipeline", kq_handle_pipeline, .only_reads = true},
+    {"pipelines", kq_handle_pipelines, .only_reads = true},
+    {"streams", kq_handle_streams, .only_reads = true},
+    {"stream", kq_handle_stream, .only_reads = true},
     {"get_state", kq_handle_get_state},
     {"set_state", kq_handle_set_state},
     {"reset_stream", kq_handle_reset_stream},
@@ -31,6 +32,11 @@ static const struct {
     {"close_stream", kq_handle_close_stream},
     {"set_queue", kq_handle_set_queue},
     {"drain", kq_handle_drain},
+    {"jobs", kq_handle_jobs, .only_reads = true},
+    {"job", kq_handle_job, .only_reads = true},
+    {"inputs", kq_handle_inputs, .only_reads = true},
+    {"events", kq_handle_events, .only_reads = true},
+    {"meters", kq_handle_meters},
 };
 
 /* Removes a field from the map, so that handlers need not know of it. Nil if it is absent. */
@@ -62,7 +68,7 @@ static bool read_ref(kq_call *call, const kq_value *ref, kq_error *err)
     return true;
 }
 
-static kq_handler *find_handler(const kq_value *op, kq_error *err)
+static kq_handler *find_handler(const kq_core *core, const kq_value *op, kq_error *err)
 {
     if (op->type != MSGPACK_OBJECT_STR) {
         kq_value_refuse(op, "a string such as \"submit\"", err);
@@ -70,9 +76,14 @@ static kq_handler *find_handler(const kq_value *op, kq_error *err)
         return NULL;
     }
     kq_bytes name = kq_value_bytes(op);
-    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++)
-        if (kq_bytes_is(name, ops[i].name))
+    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++) {
+        if (!kq_bytes_is(name, ops[i].name))
+            continue;
+        if (ops[i].only_reads || !core->options.inspects)
             return ops[i].handle;
+        kq_error_set(err, KQ_ERR_DENIED, "op: %s needs a running broker", ops[i].name);
+        return NULL;
+    }
     g_autoptr(GString) known = g_string_new(NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(ops); i++)
         g_string_append_printf(known, "%s%s", i ? ", " : "", ops[i].name);
@@ -89,7 +100,7 @@ static bool serve(kq_call *call, const kq_value *request, kq_error *err)
     kq_value body = *request;
     kq_value ref = take_field(&body, "ref");
     kq_value op = take_field(&body, "op");
-    kq_handler *handle = read_ref(call, &ref, err) ? find_handler(&op, err) : NULL;
+    kq_handler *handle = read_ref(call, &ref, err) ? find_handler(call->core, &op, err) : NULL;
     if (!handle)
         return false;
     call->body = &body;
@@ -171,6 +182,7 @@ void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, 
     kq_error err;
     bool ok = surplus.data ? kq_fail(&err, KQ_ERR_INVALID, "expected one frame, got several")
                            : serve(&call, request, &err);
+    core->meters.refusals += !ok && err.code == KQ_ERR_FULL;
     if (!ok)
         kq_reply_error(core, &call.caller, &err, call.job_at_fault);
     else if (!call.answered_later)

@@ -1,0 +1,7 @@
+/* A job in brief, as `jobs` lists it and `job` begins. */
+#pragma once
+
+#include "broker/requests/call.h"
+
+/* `accepted` must be the event last read from the journal, and its strings do not outlive this. */
+bool kq_summarise_job(kq_core *core, const kq_event *accepted, kq_collection *map, kq_error *err);
