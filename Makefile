@@ -18,7 +18,8 @@ package_libs = $(shell pkg-config --libs $(1) 2>/dev/null)
 objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
-PACKAGES := lmdb libzmq $(MSGPACK) glib-2.0 jansson libxxhash libsodium
+PACKAGES := lmdb libzmq $(MSGPACK) glib-2.0 jansson libxxhash libsodium \
+	libevent_core libevent_extra ncursesw sndfile
 KQ_CPPFLAGS := -I. -D_GNU_SOURCE $(call package_cflags,$(PACKAGES))
 KQ_CFLAGS := -std=gnu11 -fPIC -fvisibility=hidden -pthread -ffp-contract=off \
 	-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
@@ -36,8 +37,9 @@ LINK = $(CC) $(KQ_LDFLAGS) $(LDFLAGS)
 
 # Debian's and Ubuntu's names.
 BUILD_DEPS := gcc libc6-dev pkg-config liblmdb-dev libzmq3-dev libmsgpack-dev libglib2.0-dev \
-	libjansson-dev libxxhash-dev libsodium-dev libopenblas-serial-dev libkissfft-dev python3
-TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy
+	libjansson-dev libxxhash-dev libsodium-dev libopenblas-serial-dev libkissfft-dev python3 \
+	libevent-dev libncurses-dev libsndfile1-dev
+TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy tmux
 DIST_DEPS := patchelf
 LINT_DEPS := clang-format clang-tidy python3-venv
 INSTALL_PACKAGES := tools/scripts/install-packages

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <stddef.h>
+#include <stdint.h>
 
 #define KQ_MIB ((size_t)1 << 20)
 
 #define KQ_PROTOCOL 1
+#define KQ_DEFAULT_QUEUE "default"
 #define KQ_MAX_FRAME_BYTES (64 * KQ_MIB)     /* a larger request travels in parts */
 #define KQ_MAX_REQUEST_BYTES (3072 * KQ_MIB) /* all of its parts together */
 #define KQ_MAX_JOB_BYTES (1024 * KQ_MIB)     /* inputs, outputs or state of one job */
@@ -17,3 +19,6 @@
 #define KQ_MAX_ATTEMPTS 100
 #define KQ_MAX_QUEUES 1024
 #define KQ_MAX_BATCH 4096
+
+/* Times are limited so that adding them to the clock cannot overflow. */
+#define KQ_MAX_MS ((uint64_t)100 * 366 * 24 * 3600 * 1000)

@@ -2,11 +2,10 @@
 #include <stdio.h>
 
 #include "common/socket.h"
+#include "common/spelling.h"
+#include "tools/cli/offline.h"
 #include "tools/cli/print.h"
 #include "tools/verbs/verbs.h"
-
-#define VERB_ADDRESS(name) &kq_verb_##name,
-static const kq_verb *const verbs[] = {KQ_VERBS(VERB_ADDRESS)};
 
 static kq_cli cli;
 static bool wants_help;
@@ -32,44 +31,33 @@ static void print_overview(FILE *out)
     fputs("kernq is a persistent GPU job queue with event-sourced replay.\n\n"
           "Usage: kernq COMMAND [OPTION...]\n\n",
           out);
-    for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
-        if (verbs[i]->summary)
-            fprintf(out, "  %-15s %s\n", verbs[i]->name, verbs[i]->summary);
+    for (const kq_verb *const *verb = kq_verbs; *verb; verb++)
+        if ((*verb)->summary)
+            fprintf(out, "  %-15s %s\n", (*verb)->name, (*verb)->summary);
     fputs("\n`kernq COMMAND --help` gives its options and an example.\n"
           "Exit codes: 0 fine; 1 a job failed, a replay differed or damage was found;\n"
           "2 bad usage or input; 3 no broker.\n",
           out);
 }
 
-/* How many of `words` make up the verb's name; 0 if they do not. */
-static size_t match_verb(const kq_verb *verb, char *const *words)
-{
-    g_auto(GStrv) name = g_strsplit(verb->name, " ", -1);
-    size_t count = 0;
-    for (; name[count]; count++)
-        if (g_strcmp0(name[count], words[count]) != 0)
-            return 0;
-    return count;
-}
-
-static const kq_verb *find_verb(char *const *words)
-{
-    const kq_verb *found = NULL;
-    for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
-        if (match_verb(verbs[i], words) > (found ? match_verb(found, words) : 0))
-            found = verbs[i];
-    return found;
-}
-
 static bool refuse_verb(const char *word, kq_error *err)
 {
     g_autoptr(GString) choices = g_string_new(NULL);
-    g_autofree char *family = g_strconcat(word, " ", NULL);
-    for (size_t i = 0; i < G_N_ELEMENTS(verbs); i++)
-        if (g_str_has_prefix(verbs[i]->name, family))
-            g_string_append_printf(choices, "\nkernq %s %s", verbs[i]->name, verbs[i]->usage);
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    for (const kq_verb *const *verb = kq_verbs; *verb; verb++) {
+        g_autofree char *first = g_strndup((*verb)->name, strcspn((*verb)->name, " "));
+        if ((*verb)->summary)
+            g_strv_builder_add(builder, first);
+        if (g_str_equal(first, word))
+            g_string_append_printf(choices, "\nkernq %s %s", (*verb)->name, (*verb)->usage);
+    }
+    g_auto(GStrv) first_words = g_strv_builder_end(builder);
+    const char *nearest = kq_nearest_name(word, (const char *const *)first_words);
     if (choices->len)
         return kq_fail(err, KQ_ERR_INVALID, "expected one of:%s", choices->str);
+    if (nearest)
+        return kq_fail(err, KQ_ERR_INVALID, "unknown command \"%s\"; did you mean %s?", word,
+                       nearest);
     return kq_fail(err, KQ_ERR_INVALID, "unknown command \"%s\"; `kernq --help` lists them", word);
 }
 
@@ -90,11 +78,7 @@ static bool parse_verb_options(const kq_verb *verb, char ***arguments, kq_error 
     g_option_context_set_summary(context, summary);
     g_option_context_set_description(context, example);
 
-    const kq_option *groups[G_N_ELEMENTS(verb->options) + 2] = {0};
-    size_t count = 0;
-    for (; count < G_N_ELEMENTS(verb->options) && verb->options[count]; count++)
-        groups[count] = verb->options[count];
-    groups[count] = shared_options;
+    g_autofree const kq_option **groups = kq_verb_options(verb, &cli);
     return kq_options_parse(context, groups, arguments, err);
 }
 
@@ -102,7 +86,7 @@ static bool run_verb(const kq_verb *verb, char ***arguments, kq_error *err)
 {
     if (!parse_verb_options(verb, arguments, err))
         return false;
-    cli.arguments = *arguments + 1 + match_verb(verb, *arguments + 1);
+    cli.arguments = *arguments + 1 + kq_verb_match(verb, *arguments + 1);
     if (g_strcmp0(cli.arguments[0], "--") == 0)
         cli.arguments++;
     cli.argument_count = g_strv_length(cli.arguments);
@@ -111,7 +95,7 @@ static bool run_verb(const kq_verb *verb, char ***arguments, kq_error *err)
                        verb->usage, verb->example);
     cli.dir = kq_dir_choose(cli.given_dir);
     cli.endpoint = kq_endpoint_choose(cli.given_endpoint, cli.given_dir);
-    return verb->run(&cli, err);
+    return (!verb->inspects || kq_cli_inspect_if_down(&cli, err)) && verb->run(&cli, err);
 }
 
 static bool is_help(const char *word)
@@ -129,7 +113,7 @@ static bool run_program(char ***arguments, kq_error *err)
         return false;
 
     char **words = *arguments + 1;
-    const kq_verb *verb = find_verb(words);
+    const kq_verb *verb = kq_verb_find(words);
     if (wants_version) {
         printf("kernq %s\n", kernq_version());
     } else if (wants_help || is_help(words[0]) || (!verb && words[0] && is_help(words[1]))) {
@@ -155,6 +139,7 @@ int main(int argc G_GNUC_UNUSED, char **argv)
 {
     kq_error err = {0};
     g_auto(GStrv) arguments = g_strdupv(argv);
+    cli.shared_options = shared_options;
     g_set_print_handler(print_help);
     bool ok = run_program(&arguments, &err) &&
               ((fflush(stdout) == 0 && !ferror(stdout)) || kq_fail_errno(&err, "write the output"));

@@ -40,9 +40,6 @@ void *kq_call_allocate(kq_call *call, size_t size);
 /* The ids in a list, as an array that lasts as long as the request. */
 uint64_t *kq_call_read_ids(kq_call *call, kq_list list, const char *field, kq_error *err);
 
-/* Times are limited so that adding them to the clock cannot overflow. */
-#define KQ_MAX_MS ((uint64_t)100 * 366 * 24 * 3600 * 1000)
-
 #define KQ_PIPELINE_FIELD(record, ...)                                                             \
     KQ_FIELD(record, pipeline, KQ_STRING, .min = 1, .max = KQ_MAX_LABEL_BYTES, __VA_ARGS__)
 #define KQ_LABEL_FIELD(record, member, ...)                                                        \

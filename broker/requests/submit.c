@@ -5,8 +5,6 @@
 #include "broker/requests/inputs.h"
 #include "broker/requests/waiters.h"
 
-#define DEFAULT_QUEUE "default"
-
 typedef struct {
     kq_bytes pipeline;
     kq_list jobs;
@@ -251,7 +249,7 @@ static uint64_t *accept_all(intake *in)
 static bool take_jobs(kq_call *call, bool waits, kq_error *err)
 {
     kq_schema schema = {run_fields, G_N_ELEMENTS(run_fields) - !waits};
-    intake in = {.call = call, .request.queue = kq_text(DEFAULT_QUEUE)};
+    intake in = {.call = call, .request.queue = kq_text(KQ_DEFAULT_QUEUE)};
     bool ok = kq_record_read_map(schema, call->body, &in.request, err) &&
               (!waits || kq_waiters_check_room(call->core, in.request.jobs.count, err)) &&
               draft_all(&in, err);

@@ -10,6 +10,8 @@
 void kq_cli_clear(kq_cli *cli)
 {
     kernq_close(cli->client);
+    kq_inspector_close(cli->inspector);
+    kq_buffer_free(&cli->answer);
     kernq_reply_free(&cli->reply);
     kq_buffer_free(&cli->request);
     kq_unpacker_free(&cli->unpacker);
@@ -23,10 +25,17 @@ void kq_cli_use_own_broker(kq_cli *cli)
     cli->endpoint = kq_endpoint_choose(kq_settings_broker().endpoint, cli->dir);
 }
 
+bool kq_cli_has_own_endpoint(const kq_cli *cli)
+{
+    g_autofree char *own_endpoint = kq_endpoint_of_dir(cli->dir);
+    return g_str_equal(cli->endpoint, own_endpoint);
+}
+
 kernq_client *kq_cli_client(kq_cli *cli, kq_error *err)
 {
     kernq_error cause;
-    kernq_options options = {.endpoint = cli->endpoint, .connect_ms = CONNECT_MS};
+    kernq_options options = {
+        .endpoint = cli->endpoint, .connect_ms = CONNECT_MS, .patience_ms = cli->patience_ms};
     if (!cli->client && !(cli->client = kernq_open(&options, &cause)))
         kq_cli_fail(cli, &cause, err);
     return cli->client;
@@ -47,9 +56,23 @@ kq_collection *kq_cli_begin(kq_cli *cli, const char *op)
     return &cli->fields;
 }
 
+static const kq_value *ask_inspector(kq_cli *cli, kq_error *err)
+{
+    kernq_error cause;
+    kq_inspector_ask(cli->inspector, kq_buffer_bytes(&cli->request), &cli->answer);
+    const kq_value *reply = kq_unpack(&cli->unpacker, kq_buffer_bytes(&cli->answer), err);
+    if (!reply || kq_value_find(reply, "ok")->via.boolean)
+        return reply;
+    kq_client_read_refusal(kq_value_find(reply, "error"), &cause);
+    kq_cli_fail(cli, &cause, err);
+    return NULL;
+}
+
 const kq_value *kq_cli_ask(kq_cli *cli, kq_error *err)
 {
     kernq_error cause;
+    if (cli->inspector)
+        return ask_inspector(cli, err);
     kernq_reply_free(&cli->reply);
     if (!kq_cli_client(cli, err))
         return NULL;
@@ -68,6 +91,20 @@ json_t *kq_cli_ask_json(kq_cli *cli, kq_error *err)
     json_object_del(json, "ok");
     json_object_del(json, "ref");
     return json;
+}
+
+uint64_t kq_cli_number_in(const kq_value *map, const char *key)
+{
+    const kq_value *found = kq_value_find(map, key);
+    return found && found->type == MSGPACK_OBJECT_POSITIVE_INTEGER ? found->via.u64 : 0;
+}
+
+kq_list kq_cli_list_in(const kq_value *map, const char *key)
+{
+    const kq_value *found = kq_value_find(map, key);
+    if (!found || found->type != MSGPACK_OBJECT_ARRAY)
+        return (kq_list){0};
+    return (kq_list){found->via.array.ptr, found->via.array.size};
 }
 
 bool kq_cli_parse_ids(const char *const *texts, GArray *ids, kq_error *err)

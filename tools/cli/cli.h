@@ -3,6 +3,7 @@
 
 #include <jansson.h>
 
+#include "broker/inspector.h"
 #include "client/kernq.h"
 #include "common/pack.h"
 #include "tools/cli/options.h"
@@ -18,6 +19,7 @@ typedef struct {
     const char *given_dir; /* these two are NULL unless they were on the command line */
     const char *given_endpoint;
     bool json;
+    const kq_option *shared_options; /* which set those three */
 
     char *dir;
     char *endpoint;
@@ -25,7 +27,10 @@ typedef struct {
     size_t argument_count;
     kq_exit exit_code; /* if it stays 0 and the verb fails, the error's code decides */
 
+    uint64_t patience_ms; /* for the client; 0 for its default */
     kernq_client *client;
+    kq_inspector *inspector; /* if set, it answers in the broker's place */
+    kq_buffer answer;        /* of the inspector */
     kq_buffer request;
     kq_collection fields;
     kernq_reply reply;
@@ -45,6 +50,7 @@ typedef struct {
     const char *details; /* for --help; may be NULL */
     const char *example;
     const kq_option *options[5]; /* groups, beside those that all verbs take */
+    bool inspects;               /* it also works on the folder of a broker that is down */
     bool (*run)(kq_cli *cli, kq_error *err);
 } kq_verb;
 
@@ -52,6 +58,9 @@ void kq_cli_clear(kq_cli *cli);
 
 /* For verbs that start a broker: the endpoint becomes that of --listen, or the folder's. */
 void kq_cli_use_own_broker(kq_cli *cli);
+
+/* Whether the endpoint is the socket in the folder. */
+bool kq_cli_has_own_endpoint(const kq_cli *cli);
 
 /* Opened on first use, and closed with `cli`. */
 kernq_client *kq_cli_client(kq_cli *cli, kq_error *err);
@@ -67,6 +76,10 @@ const kq_value *kq_cli_ask(kq_cli *cli, kq_error *err);
 
 /* The same, as JSON without the fields that every reply has. The caller releases it. */
 json_t *kq_cli_ask_json(kq_cli *cli, kq_error *err);
+
+/* A reply's fields; 0 or empty if they are absent. */
+uint64_t kq_cli_number_in(const kq_value *map, const char *key);
+kq_list kq_cli_list_in(const kq_value *map, const char *key);
 
 /* Appends job ids to an array of uint64_t. `texts` may be NULL. */
 bool kq_cli_parse_ids(const char *const *texts, GArray *ids, kq_error *err);

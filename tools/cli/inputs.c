@@ -4,38 +4,61 @@
 #include <math.h>
 
 #include "client/convert.h"
+#include "common/spelling.h"
 #include "tools/cli/npy.h"
-#include "tools/cli/pipelines.h"
+#include "tools/cli/sound.h"
 
-#define ROOM_WAIT_MS 60000 /* in a full queue */
+typedef struct {
+    size_t item;
+    const char *path;
+} sound;
 
-static struct {
-    kernq_job job;
-    const char *queue;
-    kq_optional seed;
-    kq_optional delay_ms;
-    const char *const *after;
-} given;
+kq_cli_inputs kq_cli_new_inputs(void)
+{
+    return (kq_cli_inputs){g_array_new(false, false, sizeof(kernq_input)),
+                           g_ptr_array_new_with_free_func(g_free),
+                           g_array_new(false, false, sizeof(sound))};
+}
 
-const kq_option kq_job_options[] = {
-    {"stream", KQ_OPTION_TEXT, &given.job.stream, "NAME", "Run in this stream, on its state"},
-    {"key", KQ_OPTION_TEXT, &given.job.key, "KEY", "Repeating a key gives the original job"},
-    {"seed", KQ_OPTION_OPTIONAL, &given.seed, "N", "Seed of the job's random numbers"},
-    {"queue", KQ_OPTION_TEXT, &given.queue, "NAME", "Wait in this queue"},
-    {"group", KQ_OPTION_TEXT, &given.job.group, "LABEL", "Record a label with the job"},
-    {"priority", KQ_OPTION_SIGNED, &given.job.priority, "N", "Higher runs first (0)"},
-    {"delay-ms", KQ_OPTION_OPTIONAL, &given.delay_ms, "N", "Do not start before this"},
-    {"deadline-ms", KQ_OPTION_COUNT, &given.job.deadline_ms, "N", "Expire unless started by then"},
-    {"timeout-ms", KQ_OPTION_COUNT, &given.job.timeout_ms, "N", "Run limit of an attempt (1 hour)"},
-    {"max-attempts", KQ_OPTION_COUNT, &given.job.max_attempts, "N", "Fail after this many (3)"},
-    {"after", KQ_OPTION_TEXTS, &given.after, "ID", "Wait until this job is done; may be repeated"},
-    {0},
-};
+void kq_cli_clear_inputs(kq_cli_inputs *inputs)
+{
+    g_clear_pointer(&inputs->items, g_array_unref);
+    g_clear_pointer(&inputs->owned, g_ptr_array_unref);
+    g_clear_pointer(&inputs->sounds, g_array_unref);
+}
 
-static void *own(kq_cli_inputs *inputs, void *memory)
+void *kq_cli_own(kq_cli_inputs *inputs, void *memory)
 {
     g_ptr_array_add(inputs->owned, memory);
     return memory;
+}
+
+void kq_cli_add_input(kq_cli_inputs *inputs, kernq_input input)
+{
+    g_array_append_val(inputs->items, input);
+}
+
+static kernq_input *item_at(const kq_cli_inputs *inputs, size_t index)
+{
+    return &g_array_index(inputs->items, kernq_input, index);
+}
+
+void kq_cli_add_missing(kq_cli_inputs *inputs, const kq_cli_inputs *others)
+{
+    size_t own_count = inputs->items->len;
+    for (size_t other = 0; other < others->items->len; other++) {
+        bool is_missing = true;
+        for (size_t i = 0; i < own_count; i++)
+            is_missing &= !g_str_equal(item_at(inputs, i)->name, item_at(others, other)->name);
+        if (is_missing)
+            kq_cli_add_input(inputs, *item_at(others, other));
+    }
+}
+
+void kq_cli_attach_inputs(kernq_job *job, const kq_cli_inputs *inputs)
+{
+    job->inputs = (const kernq_input *)inputs->items->data;
+    job->input_count = inputs->items->len;
 }
 
 static bool read_integer(kq_cli_inputs *inputs, const char *text, kernq_input *input)
@@ -52,7 +75,7 @@ static bool read_integer(kq_cli_inputs *inputs, const char *text, kernq_input *i
         return false;
     input->kind = KERNQ_TENSOR;
     input->tensor = (kernq_tensor){.dtype = KERNQ_UINT64,
-                                   .data = own(inputs, g_memdup2(&large, sizeof large)),
+                                   .data = kq_cli_own(inputs, g_memdup2(&large, sizeof large)),
                                    .size_bytes = sizeof large};
     return true;
 }
@@ -72,101 +95,107 @@ static bool read_link(kq_cli_inputs *inputs, const char *text, kernq_input *inpu
         return kq_fail(err, KQ_ERR_INVALID, "expected @JOB:OUTPUT, got \"%s\"", text);
     input->kind = KERNQ_OUTPUT;
     input->output = colon + 1;
-    return kq_options_parse_count(own(inputs, g_strndup(text + 1, colon - text - 1)), 1, 0,
+    return kq_options_parse_count(kq_cli_own(inputs, g_strndup(text + 1, colon - text - 1)), 1, 0,
                                   &input->job, err);
 }
 
-static bool read_file(kq_cli_inputs *inputs, const char *path, kernq_input *input, kq_error *err)
+bool kq_cli_is_number(const char *value)
+{
+    return read_real(value, &(kernq_input){0});
+}
+
+bool kq_cli_add_file(kq_cli_inputs *inputs, const char *name, const char *path, kq_error *err)
 {
     g_autoptr(GError) problem = NULL;
-    char *contents;
+    g_autofree char *contents = NULL;
     size_t size;
-    kq_tensor tensor;
-    if (!g_file_test(path, G_FILE_TEST_EXISTS))
-        return kq_fail(err, KQ_ERR_NOT_FOUND,
-                       "\"%s\" is neither a number, such as 1234.5, nor a file that exists", path);
+    kq_tensor tensor = {0};
     if (!g_file_get_contents(path, &contents, &size, &problem))
         return kq_fail(err, KQ_ERR_INVALID, "%s", problem->message);
-    if (!kq_npy_decode(own(inputs, contents), size, &tensor, err))
+    if (kq_is_sound((kq_bytes){contents, size})) {
+        sound pending = {inputs->items->len, kq_cli_own(inputs, g_strdup(path))};
+        g_array_append_val(inputs->sounds, pending);
+    } else if (!kq_npy_decode(kq_cli_own(inputs, g_steal_pointer(&contents)), size, &tensor, err)) {
         return kq_fail_in(err, "%s", path);
-    input->kind = KERNQ_TENSOR;
-    input->tensor = kq_client_export_tensor(&tensor);
+    }
+    kq_cli_add_input(inputs, (kernq_input){name, .tensor = kq_client_export_tensor(&tensor)});
     return true;
 }
 
-static bool read_value(kq_cli_inputs *inputs, const char *text, kernq_input *input, kq_error *err)
+static bool add_value(kq_cli_inputs *inputs, const char *name, const char *value, kq_error *err)
 {
-    if (*text == '@')
-        return read_link(inputs, text, input, err);
-    return read_integer(inputs, text, input) || read_real(text, input) ||
-           read_file(inputs, text, input, err);
+    kernq_input input = {name};
+    if (*value == '@') {
+        if (!read_link(inputs, value, &input, err))
+            return false;
+    } else if (!read_integer(inputs, value, &input) && !read_real(value, &input)) {
+        if (g_file_test(value, G_FILE_TEST_EXISTS))
+            return kq_cli_add_file(inputs, name, value, err);
+        return kq_fail(err, KQ_ERR_NOT_FOUND,
+                       "\"%s\" is neither a number, such as 1234.5, nor a file that exists", value);
+    }
+    kq_cli_add_input(inputs, input);
+    return true;
+}
+
+bool kq_cli_add_value(kq_cli_inputs *inputs, const char *name, const char *value, kq_error *err)
+{
+    return add_value(inputs, name, value, err) || kq_fail_in(err, "%s", name);
+}
+
+const char *kq_cli_split_input(kq_cli_inputs *inputs, const char *argument, const char **value,
+                               kq_error *err)
+{
+    const char *equals = strchr(argument, '=');
+    if (!equals || equals == argument) {
+        kq_error_set(err, KQ_ERR_INVALID, "expected NAME=FILE.npy or NAME=NUMBER, got \"%s\"",
+                     argument);
+        return NULL;
+    }
+    *value = equals + 1;
+    return kq_cli_own(inputs, g_strndup(argument, equals - argument));
 }
 
 bool kq_cli_read_inputs(kq_cli_inputs *inputs, char *const *arguments, kq_error *err)
 {
-    inputs->items = g_array_new(false, false, sizeof(kernq_input));
-    inputs->owned = g_ptr_array_new_with_free_func(g_free);
+    *inputs = kq_cli_new_inputs();
     for (; *arguments; arguments++) {
-        const char *equals = strchr(*arguments, '=');
-        if (!equals || equals == *arguments)
-            return kq_fail(err, KQ_ERR_INVALID, "expected NAME=FILE.npy or NAME=NUMBER, got \"%s\"",
-                           *arguments);
-        kernq_input input = {.name = own(inputs, g_strndup(*arguments, equals - *arguments))};
-        if (!read_value(inputs, equals + 1, &input, err))
-            return kq_fail_in(err, "%s", input.name);
-        g_array_append_val(inputs->items, input);
+        const char *value;
+        const char *name = kq_cli_split_input(inputs, *arguments, &value, err);
+        if (!name || !kq_cli_add_value(inputs, name, value, err))
+            return false;
     }
     return true;
 }
 
-void kq_cli_clear_inputs(kq_cli_inputs *inputs)
+const json_t *kq_cli_declared_input(const json_t *declared, const char *name, kq_error *err)
 {
-    g_clear_pointer(&inputs->items, g_array_unref);
-    g_clear_pointer(&inputs->owned, g_ptr_array_unref);
+    const json_t *found = json_object_get(declared, name);
+    if (found)
+        return found;
+    g_autofree const char **names = g_new0(const char *, json_object_size(declared) + 1);
+    size_t count = 0;
+    const char *key;
+    json_t *input;
+    json_object_foreach ((json_t *)declared, key, input)
+        names[count++] = key;
+    kq_refuse_name(name, names, KQ_ERR_INVALID, err);
+    kq_error_prefix(err, "input");
+    return NULL;
 }
 
-/* NumPy makes float64 unless told otherwise, so this is the commonest mistake of all. */
-static void explain_dtypes(kq_cli *cli, const char *pipeline, const kernq_job *job, kq_error *err)
+bool kq_cli_decode_sounds(kq_cli_inputs *inputs, const json_t *declared, kq_error *err)
 {
-    kq_error unused;
-    json_auto_t *found = kq_cli_fetch_pipeline(cli, pipeline, &unused);
-    const json_t *declared = json_object_get(json_object_get(found, "definition"), "inputs");
-    for (const kernq_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
-        const char *wanted =
-            json_string_value(json_object_get(json_object_get(declared, input->name), "dtype"));
-        if (!wanted || input->kind != KERNQ_TENSOR ||
-            g_str_equal(wanted, kq_dtype_name((kq_dtype)input->tensor.dtype)))
-            continue;
-        kq_error_set(err, err->code, "%s\nconvert %s with numpy.save(file, array.astype(\"%s\"))",
-                     err->message, input->name, wanted);
+    for (guint i = 0; i < inputs->sounds->len; i++) {
+        const sound *pending = &g_array_index(inputs->sounds, sound, i);
+        kernq_input *input = item_at(inputs, pending->item);
+        const json_t *form = kq_cli_declared_input(declared, input->name, err);
+        kq_tensor tensor;
+        if (!form || !kq_sound_read(pending->path, form, &tensor, err))
+            return kq_fail_in(err, "%s: %s", input->name, pending->path);
+        kq_cli_own(inputs, (void *)tensor.data.data);
+        input->tensor = kq_client_export_tensor(&tensor);
     }
-}
-
-bool kq_cli_submit(kq_cli *cli, const char *pipeline, const kq_cli_inputs *inputs, uint64_t *id,
-                   kq_error *err)
-{
-    g_autoptr(GArray) after = g_array_new(false, false, sizeof(uint64_t));
-    if (!kq_cli_parse_ids(given.after, after, err) || !kq_cli_client(cli, err))
-        return false;
-    kernq_job job = given.job;
-    job.inputs = (const kernq_input *)inputs->items->data;
-    job.input_count = inputs->items->len;
-    job.has_seed = given.seed.given;
-    job.seed = given.seed.value;
-    job.delay_ms = given.delay_ms.value;
-    job.after = (const uint64_t *)after->data;
-    job.after_count = after->len;
-
-    kernq_error cause;
-    kernq_batch batch = {.pipeline = pipeline,
-                         .queue = given.queue,
-                         .jobs = &job,
-                         .count = 1,
-                         .timeout_ms = ROOM_WAIT_MS};
-    if (kernq_submit(cli->client, &batch, id, &cause))
-        return true;
-    kq_cli_fail(cli, &cause, err);
-    if (cause.code == KERNQ_INVALID)
-        explain_dtypes(cli, pipeline, &job, err);
-    return false;
+    g_array_set_size(inputs->sounds, 0);
+    return true;
 }

@@ -12,8 +12,12 @@
 #include "tools/cli/children.h"
 #include "tools/cli/settings.h"
 
-static bool is_listening(const char *path)
+bool kq_is_listening(const char *endpoint)
 {
+    kq_error unused;
+    const char *path = kq_endpoint_path(endpoint, &unused);
+    if (!path)
+        return false;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     g_strlcpy(address.sun_path, path, sizeof address.sun_path);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -64,13 +68,11 @@ static bool start_up(kq_local_queue *queue, kq_cli *cli, kq_error *err)
 
 bool kq_local_queue_start(kq_local_queue *queue, kq_cli *cli, kq_error *err)
 {
-    g_autofree char *own_endpoint = kq_endpoint_of_dir(cli->dir);
-    if (!g_str_equal(cli->endpoint, own_endpoint))
+    if (!kq_cli_has_own_endpoint(cli))
         return true; /* that broker is someone else's to start */
-    const char *path = kq_endpoint_path(own_endpoint, err);
-    if (!path || !await_turn(queue, cli->dir, err))
+    if (!kq_endpoint_path(cli->endpoint, err) || !await_turn(queue, cli->dir, err))
         return false;
-    if (!is_listening(path))
+    if (!kq_is_listening(cli->endpoint))
         return start_up(queue, cli, err);
     kq_local_queue_stop(queue);
     return true;

@@ -5,6 +5,8 @@
 
 #include "tools/cli/cli.h"
 
+bool kq_is_listening(const char *endpoint);
+
 typedef struct {
     pid_t pid;   /* 0 if none was started */
     int lock_fd; /* 0 if none is held */

@@ -139,9 +139,9 @@ bool kq_npy_decode(void *file, size_t size, kq_tensor *tensor, kq_error *err)
     return true;
 }
 
-static void encode_header(kq_dtype dtype, const kq_shape *shape, kq_buffer *file)
+void kq_npy_encode_header(kq_dtype dtype, const kq_shape *shape, kq_buffer *file)
 {
-    g_autofree char *code = type_code(dtype);
+    g_autofree char *code = type_code(dtype == KQ_BFLOAT16 ? KQ_FLOAT32 : dtype);
     g_autoptr(GString) header = g_string_new(NULL);
     g_string_printf(header, "{'descr': '<%s', 'fortran_order': False, 'shape': (", code);
     for (int axis = 0; axis < shape->rank; axis++)
@@ -156,16 +156,20 @@ static void encode_header(kq_dtype dtype, const kq_shape *shape, kq_buffer *file
     kq_buffer_append(file, header->str, header->len);
 }
 
-void kq_npy_encode(const kq_tensor *tensor, kq_buffer *file)
+void kq_npy_encode_data(const kq_tensor *tensor, kq_buffer *file)
 {
     if (tensor->dtype != KQ_BFLOAT16) {
-        encode_header(tensor->dtype, &tensor->shape, file);
         kq_buffer_append(file, tensor->data.data, tensor->data.size);
         return;
     }
-    encode_header(KQ_FLOAT32, &tensor->shape, file);
     for (size_t offset = 0; offset < tensor->data.size; offset += kq_dtype_size(KQ_BFLOAT16)) {
         float wide = (float)kq_number_load(KQ_BFLOAT16, (const char *)tensor->data.data + offset);
         kq_buffer_append(file, &wide, sizeof wide);
     }
+}
+
+void kq_npy_encode(const kq_tensor *tensor, kq_buffer *file)
+{
+    kq_npy_encode_header(tensor->dtype, &tensor->shape, file);
+    kq_npy_encode_data(tensor, file);
 }

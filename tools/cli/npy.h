@@ -9,3 +9,7 @@ bool kq_npy_decode(void *file, size_t size, kq_tensor *tensor, kq_error *err);
 
 /* NumPy has no bfloat16, so such a tensor is widened to float32. */
 void kq_npy_encode(const kq_tensor *tensor, kq_buffer *file);
+
+/* The two halves of that, for an array that is written piece by piece. */
+void kq_npy_encode_header(kq_dtype dtype, const kq_shape *shape, kq_buffer *file);
+void kq_npy_encode_data(const kq_tensor *tensor, kq_buffer *file);

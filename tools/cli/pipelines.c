@@ -1,7 +1,7 @@
 #include "tools/cli/pipelines.h"
 
 #include "kernels/device.h"
-#include "tools/cli/print.h"
+#include "tools/cli/overview.h"
 
 bool kq_cli_is_pipeline_file(const char *argument)
 {
@@ -85,8 +85,7 @@ static bool any_can_run(const json_t *workers, const kq_pipeline *pipeline, kq_e
 
 bool kq_cli_check_runnable(kq_cli *cli, const char *name, kq_error *err)
 {
-    kq_cli_begin(cli, "status");
-    json_auto_t *status = kq_cli_ask_json(cli, err);
+    json_auto_t *status = kq_cli_fetch_status(cli, err);
     const kq_value *found = status ? ask_about(cli, "pipeline", name, err) : NULL;
     const kq_value *definition = found ? kq_value_find(found, "definition") : NULL;
     if (!definition)

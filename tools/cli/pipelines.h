@@ -22,5 +22,11 @@ char *kq_cli_lend_package(kq_cli *cli, const kq_package *package, kq_error *err)
 /* The broker's answer to `pipeline`, with the definition parsed. */
 json_t *kq_cli_fetch_pipeline(kq_cli *cli, const char *name, kq_error *err);
 
+/* The inputs that it declares. */
+static inline const json_t *kq_cli_inputs_of(const json_t *found)
+{
+    return json_object_get(json_object_get(found, "definition"), "inputs");
+}
+
 /* Fails, with the reason, if the broker has workers and none of them can run the pipeline. */
 bool kq_cli_check_runnable(kq_cli *cli, const char *name, kq_error *err);

@@ -68,6 +68,14 @@ json_t *kq_json_of_value(const kq_value *value)
     }
 }
 
+GStrv kq_names_in(const json_t *objects)
+{
+    GStrv names = g_new0(char *, json_array_size(objects) + 1);
+    for (size_t i = 0; i < json_array_size(objects); i++)
+        names[i] = g_strdup(kq_text_at(json_array_get(objects, i), "name"));
+    return names;
+}
+
 static void print_json(const json_t *json, size_t flags)
 {
     json_dumpf(json, stdout, JSON_ENSURE_ASCII | flags);
@@ -109,6 +117,15 @@ static char *format_inert(const char *format, va_list args, const char *line_bre
     return make_inert(g_strchomp(text), line_break);
 }
 
+char *kq_format_line(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    char *line = format_inert(format, args, NULL);
+    va_end(args);
+    return line;
+}
+
 void kq_print_line(const char *format, ...)
 {
     va_list args;
@@ -130,7 +147,7 @@ void kq_print_note(const char *format, ...)
 
 /* --- Tables --------------------------------------------------------------------------------- */
 
-static char *format_span(double span_ms)
+char *kq_format_span(double span_ms)
 {
     static const struct {
         const char *name;
@@ -139,7 +156,9 @@ static char *format_span(double span_ms)
     for (size_t i = 0; i < G_N_ELEMENTS(units); i++)
         if (span_ms >= units[i].span_ms)
             return g_strdup_printf("%.1f %s", span_ms / units[i].span_ms, units[i].name);
-    return g_strdup_printf("%.3g ms", span_ms);
+    if (span_ms > 0 && span_ms < 0.1)
+        return g_strdup_printf("%.3g us", span_ms * 1000);
+    return g_strdup_printf("%.3g ms", MIN(span_ms, 999));
 }
 
 static char *format_date(json_int_t time_ms)
@@ -148,9 +167,15 @@ static char *format_date(json_int_t time_ms)
     return date ? g_date_time_format(date, "%F %T") : NULL;
 }
 
-static char *format_bytes(json_int_t bytes)
+char *kq_format_time(double wall_ms)
 {
-    g_autofree char *text = g_format_size_full(bytes, G_FORMAT_SIZE_IEC_UNITS);
+    g_autofree char *date = format_date((json_int_t)wall_ms);
+    return g_strdup_printf("%s.%03d", date ? date : "", (int)((json_int_t)wall_ms % 1000));
+}
+
+char *kq_format_bytes(double bytes)
+{
+    g_autofree char *text = g_format_size_full((guint64)bytes, G_FORMAT_SIZE_IEC_UNITS);
     return g_str_to_ascii(text, "C"); /* for its no-break space */
 }
 
@@ -167,9 +192,13 @@ static char *format_cell(const kq_column *column, const json_t *row)
     if (json_is_string(value))
         return json_string_length(value) ? make_inert(json_string_value(value), NULL) : NULL;
     if (column->format == KQ_CELL_BYTES)
-        return format_bytes(json_integer_value(value));
+        return kq_format_bytes(json_number_value(value));
     if (column->format == KQ_CELL_SPAN_MS)
-        return format_span(json_number_value(value));
+        return kq_format_span(json_number_value(value));
+    if (column->format == KQ_CELL_PERCENT)
+        return g_strdup_printf("%.0f%%", floor(json_number_value(value)));
+    if (column->format == KQ_CELL_TIME_MS)
+        return kq_format_time(json_number_value(value));
     if (column->format == KQ_CELL_DATE_MS)
         return format_date(json_integer_value(value));
     return json_dumps(value, JSON_ENCODE_ANY | JSON_ENSURE_ASCII | ROUNDED);
@@ -198,10 +227,10 @@ static size_t measure_column(const kq_column *column, const json_t *rows)
     return width;
 }
 
-/* With no `row`, prints the headings. */
-static void print_row(const kq_column *columns, const GArray *widths, const json_t *row)
+/* With no `row`, gives the headings. */
+static char *format_row(const kq_column *columns, const GArray *widths, const json_t *row)
 {
-    g_autoptr(GString) line = g_string_new(NULL);
+    GString *line = g_string_new(NULL);
     for (size_t i = 0; i < widths->len; i++) {
         size_t width = g_array_index(widths, size_t, i);
         if (width == 0)
@@ -211,25 +240,35 @@ static void print_row(const kq_column *columns, const GArray *widths, const json
         const char *text = cell ? cell : "";
         int padding = (int)(width - display_width(text));
         kq_cell_format format = columns[i].format;
-        if (format == KQ_CELL_NUMBER || format == KQ_CELL_BYTES || format == KQ_CELL_SPAN_MS)
+        if (format >= KQ_CELL_NUMBER && format <= KQ_CELL_PERCENT)
             g_string_append_printf(line, "%*s%s  ", padding, "", text);
         else
             g_string_append_printf(line, "%s%*s  ", text, padding, "");
     }
-    puts(g_strchomp(line->str));
+    return g_strchomp(g_string_free(line, false));
 }
 
-void kq_print_table(const kq_column *columns, const json_t *rows)
+GStrv kq_format_table(const kq_column *columns, const json_t *rows)
 {
     g_autoptr(GArray) widths = g_array_new(false, false, sizeof(size_t));
     for (const kq_column *column = columns; column->key; column++) {
         size_t width = measure_column(column, rows);
         g_array_append_val(widths, width);
     }
-    if (json_array_size(rows) > 0)
-        print_row(columns, widths, NULL);
-    for (size_t row = 0; row < json_array_size(rows); row++)
-        print_row(columns, widths, json_array_get(rows, row));
+    size_t count = json_array_size(rows);
+    GStrv lines = g_new0(char *, count + 2);
+    if (count > 0)
+        lines[0] = format_row(columns, widths, NULL);
+    for (size_t row = 0; row < count; row++)
+        lines[row + 1] = format_row(columns, widths, json_array_get(rows, row));
+    return lines;
+}
+
+void kq_print_table(const kq_column *columns, const json_t *rows)
+{
+    g_auto(GStrv) lines = kq_format_table(columns, rows);
+    for (char **line = lines; *line; line++)
+        puts(*line);
 }
 
 void kq_print_record(const kq_column *columns, const json_t *record)

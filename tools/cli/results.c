@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "client/convert.h"
+#include "common/limits.h"
 #include "common/status.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/print.h"
@@ -54,28 +55,35 @@ static json_t *preview_values(const kq_tensor *tensor)
     return json_string(text->str);
 }
 
+const char *kq_cli_out_dir(void)
+{
+    return out_dir;
+}
+
 /* A pipeline's names hold no slash. */
-static json_t *save_tensor(const char *name, const kq_tensor *tensor, kq_error *err)
+char *kq_cli_save_tensor(const char *dir, const kernq_output *named, kq_error *err)
 {
     g_autoptr(GError) problem = NULL;
-    g_autofree char *file_name = g_strconcat(name, ".npy", NULL);
-    g_autofree char *path = g_build_filename(out_dir, file_name, NULL);
-    if (g_mkdir_with_parents(out_dir, 0777) != 0) {
-        kq_error_set_errno(err, "make the folder %s", out_dir);
+    g_autofree char *file_name = g_strconcat(named->name, ".npy", NULL);
+    g_autofree char *path = g_build_filename(dir, file_name, NULL);
+    if (g_mkdir_with_parents(dir, 0777) != 0) {
+        kq_error_set_errno(err, "make the folder %s", dir);
         return NULL;
     }
+    kq_tensor tensor = kq_client_import_tensor(&named->tensor);
     kq_buffer file = {0};
-    kq_npy_encode(tensor, &file);
+    kq_npy_encode(&tensor, &file);
     if (!g_file_set_contents(path, file.data, (gssize)file.size, &problem))
         kq_error_set(err, KQ_ERR_IO, "%s", problem->message);
     kq_buffer_free(&file);
-    return problem ? NULL : kq_json_of_text(path);
+    return problem ? NULL : g_steal_pointer(&path);
 }
 
 static json_t *describe_tensor(const kernq_output *named, bool in_full, kq_error *err)
 {
     kq_tensor tensor = kq_client_import_tensor(&named->tensor);
-    json_t *content = out_dir   ? save_tensor(named->name, &tensor, err)
+    g_autofree char *path = out_dir ? kq_cli_save_tensor(out_dir, named, err) : NULL;
+    json_t *content = out_dir   ? kq_json_of_text(path)
                       : in_full ? list_values(&tensor, 0, &(size_t){0})
                                 : preview_values(&tensor);
     if (!content)
@@ -85,7 +93,7 @@ static json_t *describe_tensor(const kernq_output *named, bool in_full, kq_error
                      out_dir ? "file" : "values", content);
 }
 
-bool kq_cli_show_tensors(kq_cli *cli, const kernq_output *tensors, size_t count, json_t *report,
+static bool show_tensors(kq_cli *cli, const kernq_output *tensors, size_t count, json_t *report,
                          const char *key, kq_error *err)
 {
     json_auto_t *by_name = json_object();
@@ -103,7 +111,22 @@ bool kq_cli_show_tensors(kq_cli *cli, const kernq_output *tensors, size_t count,
     return true;
 }
 
-json_t *kq_json_of_result(const kernq_result *result)
+bool kq_cli_show_tensors_in(kq_cli *cli, const kq_value *reply, json_t *report, const char *key,
+                            kq_error *err)
+{
+    const kq_value *map = kq_value_find(reply, key);
+    if (!map)
+        return kq_fail(err, KQ_ERR_IO, "the broker's reply holds no %s", key);
+    kernq_result tensors = {0};
+    msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
+    bool ok = kq_client_read_outputs(map, zone, &tensors, err) &&
+              show_tensors(cli, tensors.outputs, tensors.output_count, report, key, err);
+    msgpack_zone_free(zone);
+    return ok;
+}
+
+/* All of it but its outputs. */
+static json_t *json_of_result(const kernq_result *result)
 {
     json_t *json = json_pack("{s:o, s:s}", "id", kq_json_of_number(result->id, true), "status",
                              kernq_status_name(result->status));
@@ -119,7 +142,7 @@ json_t *kq_json_of_result(const kernq_result *result)
     return json;
 }
 
-static char *state_in_words(const kernq_result *result)
+char *kq_result_in_words(const kernq_result *result)
 {
     const char *detail = result->error ? result->error : result->reason;
     return g_strdup_printf("job %" PRIu64 " is %s%s%s", result->id,
@@ -127,45 +150,72 @@ static char *state_in_words(const kernq_result *result)
                            detail ? detail : "");
 }
 
-static bool show(kq_cli *cli, const kernq_result *result, bool has_waited, kq_error *err)
+bool kq_cli_print_result(kq_cli *cli, const kernq_result *result, kq_error *err)
 {
-    json_auto_t *report = kq_json_of_result(result);
-    g_autofree char *words = state_in_words(result);
-    bool is_fine = kq_status_is_pending((kq_status)result->status) && !has_waited && !out_dir;
-    if (!cli->json && (is_fine || result->status == KERNQ_DONE))
+    json_auto_t *report = json_of_result(result);
+    g_autofree char *words = kq_result_in_words(result);
+    if (!cli->json)
         kq_print_line("%s", words);
     if (result->status == KERNQ_DONE)
-        return kq_cli_show_tensors(cli, result->outputs, result->output_count, report, "outputs",
-                                   err);
+        return show_tensors(cli, result->outputs, result->output_count, report, "outputs", err);
     if (cli->json)
         kq_print_json(report);
-    if (is_fine)
-        return true;
+    return true;
+}
+
+static bool show(kq_cli *cli, const kernq_result *result, bool has_waited, kq_error *err)
+{
+    g_autofree char *words = kq_result_in_words(result);
+    bool is_fine = kq_status_is_pending((kq_status)result->status) && !has_waited && !out_dir;
+    if (is_fine || result->status == KERNQ_DONE)
+        return kq_cli_print_result(cli, result, err);
+    if (cli->json)
+        kq_cli_print_result(cli, result, err);
     cli->exit_code = result->status == KERNQ_UNKNOWN ? KQ_EXIT_USAGE : KQ_EXIT_FAILED;
     return kq_fail(err, KQ_ERR_INVALID, "%s", words);
 }
 
-static kernq_result *await_result(kernq_client *client, uint64_t id, uint64_t wait_ms,
-                                  kernq_error *err)
+void kq_cli_clear_results(kq_cli_results *results)
 {
-    kernq_result *result = kernq_results(client, &id, 1, MIN(wait_ms, SILENT_WAIT_MS), err);
-    if (!result || !kq_status_is_pending((kq_status)result->status) || wait_ms <= SILENT_WAIT_MS)
-        return result;
-    g_autofree char *words = state_in_words(result);
+    g_clear_pointer(&results->items, g_free);
+    g_clear_pointer(&results->zone, msgpack_zone_free);
+}
+
+bool kq_cli_fetch_results(kq_cli *cli, const uint64_t *ids, size_t count, uint64_t wait_ms,
+                          kq_cli_results *results, kq_error *err)
+{
+    kq_collection *request = kq_cli_begin(cli, "results");
+    kq_pack_ids(kq_key(request, "ids"), ids, count);
+    kq_pack_uint(kq_key(request, "wait_ms"), MIN(wait_ms, KQ_MAX_MS));
+    const kq_value *reply = kq_cli_ask(cli, err);
+    if (!reply)
+        return false;
+    kq_list list = kq_cli_list_in(reply, "results");
+    kq_cli_clear_results(results);
+    *results = (kq_cli_results){g_new(kernq_result, list.count), list.count,
+                                msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE)};
+    for (size_t i = 0; i < list.count; i++)
+        if (!kq_client_read_result(&list.items[i], results->zone, &results->items[i], err))
+            return false;
+    return list.count > 0 || kq_fail(err, KQ_ERR_IO, "the broker's reply holds no results");
+}
+
+static bool await_result(kq_cli *cli, uint64_t id, uint64_t wait_ms, kq_cli_results *found,
+                         kq_error *err)
+{
+    if (!kq_cli_fetch_results(cli, &id, 1, MIN(wait_ms, SILENT_WAIT_MS), found, err))
+        return false;
+    if (!kq_status_is_pending((kq_status)found->items->status) || wait_ms <= SILENT_WAIT_MS)
+        return true;
+    g_autofree char *words = kq_result_in_words(found->items);
     kq_print_note("%s", words);
-    kernq_results_free(result);
-    return kernq_results(client, &id, 1, wait_ms - SILENT_WAIT_MS, err);
+    return kq_cli_fetch_results(cli, &id, 1, wait_ms - SILENT_WAIT_MS, found, err);
 }
 
 bool kq_cli_show_result(kq_cli *cli, uint64_t id, uint64_t wait_ms, kq_error *err)
 {
-    kernq_error cause;
-    if (!kq_cli_client(cli, err))
-        return false;
-    kernq_result *result = await_result(cli->client, id, wait_ms, &cause);
-    if (!result)
-        return kq_cli_fail(cli, &cause, err) || kq_fail_in(err, "job %" PRIu64, id);
-    bool ok = show(cli, result, wait_ms > 0, err);
-    kernq_results_free(result);
-    return ok;
+    g_auto(kq_cli_results) found = {0};
+    if (!await_result(cli, id, wait_ms, &found, err))
+        return kq_fail_in(err, "job %" PRIu64, id);
+    return show(cli, found.items, wait_ms > 0, err);
 }

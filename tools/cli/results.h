@@ -5,14 +5,33 @@
 
 /* --out, which the functions below obey. */
 extern const kq_option kq_out_options[];
+const char *kq_cli_out_dir(void); /* NULL if it was not given */
 
-/* Saves the tensors as OUT/NAME.npy, or without --out shows their values. With --json that adds
- * them to `report` under `key` and prints the report; otherwise it prints a table. */
-bool kq_cli_show_tensors(kq_cli *cli, const kernq_output *tensors, size_t count, json_t *report,
-                         const char *key, kq_error *err);
+/* Writes DIR/NAME.npy, and gives that path for g_free. */
+char *kq_cli_save_tensor(const char *dir, const kernq_output *named, kq_error *err);
 
-/* All of a result but its outputs. */
-json_t *kq_json_of_result(const kernq_result *result);
+/* Saves the tensors that a reply has under `key` as OUT/NAME.npy, or without --out shows their
+ * values. With --json that adds them to `report` and prints it; otherwise it prints a table. */
+bool kq_cli_show_tensors_in(kq_cli *cli, const kq_value *reply, json_t *report, const char *key,
+                            kq_error *err);
+
+typedef struct {
+    kernq_result *items;
+    size_t count;
+    msgpack_zone *zone;
+} kq_cli_results;
+
+/* Fetches as many of the first results as fit in a reply. Clear them also after a failure. */
+bool kq_cli_fetch_results(kq_cli *cli, const uint64_t *ids, size_t count, uint64_t wait_ms,
+                          kq_cli_results *results, kq_error *err);
+void kq_cli_clear_results(kq_cli_results *results);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(kq_cli_results, kq_cli_clear_results)
+
+/* "job 42 is failed: ...". Release with g_free. */
+char *kq_result_in_words(const kernq_result *result);
+
+/* Prints it whatever its status, and saves its outputs if --out was given. */
+bool kq_cli_print_result(kq_cli *cli, const kernq_result *result, kq_error *err);
 
 /* Waits for a job and shows its result. Fails if the job is unknown or ended other than done, and
  * if it is unfinished though it was waited for or is to be saved. */

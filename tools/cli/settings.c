@@ -8,6 +8,8 @@
 
 static kq_server_options broker;
 static uint64_t heartbeat_ms;
+static uint64_t stall_ms;
+static const char *http_address;
 static kq_worker_options worker;
 static bool is_quiet;
 
@@ -21,6 +23,10 @@ const kq_option kq_broker_options[] = {
      "Size of a journal file (1G)"},
     {"heartbeat-ms", KQ_OPTION_COUNT, &heartbeat_ms, "N",
      "Workers' heartbeat; ten missed lose one (500)", HOUR_MS},
+    {"http", KQ_OPTION_TEXT, &http_address, "[HOST:]PORT",
+     "Serve /metrics and /health (on 127.0.0.1)"},
+    {"stall-ms", KQ_OPTION_COUNT, &stall_ms, "N",
+     "Unhealthy if no batch ends for this long (60000)", KQ_MAX_MS},
     {0},
 };
 
@@ -59,7 +65,13 @@ kq_server_options kq_settings_broker(void)
 {
     kq_server_options options = broker;
     options.heartbeat_us = (int64_t)heartbeat_ms * KQ_MS;
+    options.stall_us = (int64_t)stall_ms * KQ_MS;
     return options;
+}
+
+const char *kq_settings_http(void)
+{
+    return http_address;
 }
 
 kq_worker_options kq_settings_worker(void)

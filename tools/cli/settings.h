@@ -14,6 +14,7 @@ extern const kq_option kq_log_options[]; /* --quiet */
 /* As given: the device's name may be NULL or "auto". */
 kq_server_options kq_settings_broker(void);
 kq_worker_options kq_settings_worker(void);
+const char *kq_settings_http(void); /* NULL if there is to be no listener */
 
 /* The names that --device stands for, at least one: "auto" is every GPU, or else the CPU. */
 GStrv kq_settings_devices(kq_error *err);

@@ -9,6 +9,7 @@
 #include "tools/bench/driver.h"
 #include "tools/cli/children.h"
 #include "tools/cli/local.h"
+#include "tools/cli/overview.h"
 #include "tools/cli/pipelines.h"
 #include "tools/cli/print.h"
 #include "tools/cli/settings.h"
@@ -64,8 +65,7 @@ typedef struct {
 
 static bool read_workers(kq_cli *cli, worker_totals *totals, kq_error *err)
 {
-    kq_cli_begin(cli, "status");
-    json_auto_t *status = kq_cli_ask_json(cli, err);
+    json_auto_t *status = kq_cli_fetch_status(cli, err);
     size_t index;
     json_t *worker;
     *totals = (worker_totals){0};

@@ -1,15 +1,23 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/log.h"
 #include "tools/cli/print.h"
 #include "tools/cli/settings.h"
+#include "tools/monitor/http.h"
 #include "tools/verbs/verbs.h"
+
+static kq_http *http;
 
 static void announce(void *data)
 {
     const kq_cli *cli = data;
-    json_auto_t *report =
-        json_pack("{s:o, s:i}", "endpoint", kq_json_of_text(cli->endpoint), "pid", getpid());
+    json_auto_t *report = json_pack("{s:o, s:i, s:s*}", "endpoint", kq_json_of_text(cli->endpoint),
+                                    "pid", getpid(), "http", http ? kq_http_url(http) : NULL);
+    if (http) {
+        kq_http_start(http, cli->endpoint, cli->dir);
+        kq_log(KQ_INFO, "serving /metrics and /health on %s", kq_http_url(http));
+    }
     if (cli->json)
         kq_print_json(report);
     else
@@ -25,7 +33,11 @@ static bool run(kq_cli *cli, kq_error *err)
     options.data = cli;
     kq_cli_use_own_broker(cli);
     kq_settings_start_log("broker");
-    return kq_server_run(&options, err);
+    if (kq_settings_http() && !(http = kq_http_open(kq_settings_http(), err)))
+        return kq_fail_in(err, "--http");
+    bool ok = kq_server_run(&options, err);
+    kq_http_close(http);
+    return ok;
 }
 
 const kq_verb kq_verb_broker = {

@@ -145,6 +145,7 @@ const kq_verb kq_verb_pipeline_list = {
     .usage = "",
     .summary = "List the stored versions",
     .example = "kernq pipeline list",
+    .inspects = true,
     .run = list,
 };
 
@@ -156,5 +157,6 @@ const kq_verb kq_verb_pipeline_show = {
     .summary = "Show what a pipeline takes and gives",
     .details = "With --json, the whole definition.",
     .example = "kernq pipeline show score",
+    .inspects = true,
     .run = show,
 };

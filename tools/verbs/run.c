@@ -1,5 +1,5 @@
-#include "tools/cli/inputs.h"
 #include "tools/cli/local.h"
+#include "tools/cli/order.h"
 #include "tools/cli/pipelines.h"
 #include "tools/cli/results.h"
 #include "tools/cli/settings.h"
@@ -29,7 +29,7 @@ static bool run(kq_cli *cli, kq_error *err)
 
 const kq_verb kq_verb_run = {
     .name = "run",
-    .usage = "PIPELINE|FILE.json [NAME=FILE.npy|NUMBER|@JOB:OUTPUT ...]",
+    .usage = "PIPELINE|FILE.json [NAME=FILE|NUMBER|@JOB:OUTPUT ...]",
     .min_arguments = 1,
     .max_arguments = KQ_ANY_NUMBER,
     .summary = "Run one job, and print or save its result",

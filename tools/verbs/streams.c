@@ -1,5 +1,6 @@
 #include "client/convert.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/offline.h"
 #include "tools/cli/print.h"
 #include "tools/cli/results.h"
 #include "tools/verbs/verbs.h"
@@ -110,35 +111,25 @@ static bool close_stream(kq_cli *cli, kq_error *err)
     return act(cli, "close_stream", err);
 }
 
-static bool show_state(kq_cli *cli, const kq_value *reply, msgpack_zone *zone, kq_error *err)
-{
-    const kq_value *position = kq_value_find(reply, "position");
-    const kq_value *digest = kq_value_find(reply, "digest");
-    const kq_value *state = kq_value_find(reply, "state");
-    kernq_result tensors = {0};
-    if (!position || !digest || !state || !kq_client_read_outputs(state, zone, &tensors, err))
-        return kq_fail(err, KQ_ERR_IO, "the broker's reply holds no state");
-    json_auto_t *report = json_pack("{s:o, s:o}", "position", kq_json_of_value(position), "digest",
-                                    kq_json_of_value(digest));
-    if (!cli->json)
-        kq_print_record(columns, report);
-    return kq_cli_show_tensors(cli, tensors.outputs, tensors.output_count, report, "state", err);
-}
-
 static bool get(kq_cli *cli, kq_error *err)
 {
     begin_for_stream(cli, "get_state");
     const kq_value *reply = kq_cli_ask(cli, err);
-    msgpack_zone *zone = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE);
-    bool ok = reply && show_state(cli, reply, zone, err);
-    msgpack_zone_free(zone);
-    return ok;
+    if (!reply)
+        return false;
+    json_auto_t *report =
+        json_pack("{s:o, s:o}", "position", kq_json_of_value(kq_value_find(reply, "position")),
+                  "digest", kq_json_of_value(kq_value_find(reply, "digest")));
+    if (!cli->json)
+        kq_print_record(columns, report);
+    return kq_cli_show_tensors_in(cli, reply, report, "state", err);
 }
 
 static bool set(kq_cli *cli, kq_error *err)
 {
     g_auto(kq_cli_inputs) state = {0};
-    if (!kq_cli_read_inputs(&state, cli->arguments + 2, err))
+    if (!kq_cli_read_inputs(&state, cli->arguments + 2, err) ||
+        !kq_cli_decode_sounds(&state, NULL, err))
         return false;
     kq_client_pack_inputs(kq_key(begin_for_stream(cli, "set_state"), "state"),
                           (const kernq_input *)state.items->data, state.items->len);
@@ -154,7 +145,8 @@ const kq_verb kq_verb_streams = {
     .summary = "List streams with their position, lag, owner and what blocks them",
     .details = "For one stream: kernq streams show|get|set|reset|adopt|close PIPELINE STREAM",
     .example = "kernq streams gru",
-    .options = {list_options},
+    .options = {list_options, kq_horizon_options},
+    .inspects = true,
     .run = list,
 };
 
@@ -163,6 +155,7 @@ const kq_verb kq_verb_streams_show = {
     ONE_STREAM,
     .summary = "Show one stream",
     .example = "kernq streams show gru user-17",
+    .inspects = true,
     .run = show,
 };
 

@@ -8,7 +8,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "tools/cli/children.h"
-#include "tools/cli/print.h"
+#include "tools/cli/overview.h"
 #include "tools/cli/settings.h"
 #include "tools/verbs/verbs.h"
 
@@ -184,8 +184,7 @@ static bool workers_are_ready(family *self)
     kq_error unused;
     if (!cli->client)
         cli->client = kernq_open(&options, NULL);
-    kq_cli_begin(cli, "status");
-    json_auto_t *status = kq_cli_ask_json(cli, &unused);
+    json_auto_t *status = kq_cli_fetch_status(cli, &unused);
     cli->exit_code = KQ_EXIT_OK;
     for (const child *worker = self->children + 1; worker < self->children + self->count; worker++)
         if (!worker->is_retired && !is_ready(json_object_get(status, "workers"), worker->pid))

@@ -15,9 +15,18 @@
     ROW(run)                                                                                       \
     ROW(submit)                                                                                    \
     ROW(result)                                                                                    \
+    ROW(status)                                                                                    \
+    ROW(top)                                                                                       \
+    ROW(jobs)                                                                                      \
+    ROW(show)                                                                                      \
+    ROW(workers)                                                                                   \
+    ROW(log)                                                                                       \
     ROW(cancel)                                                                                    \
     ROW(retry)                                                                                     \
-    ROW(status)                                                                                    \
+    ROW(pause)                                                                                     \
+    ROW(resume)                                                                                    \
+    ROW(weight)                                                                                    \
+    ROW(drain)                                                                                     \
     ROW(streams)                                                                                   \
     ROW(streams_show)                                                                              \
     ROW(streams_get)                                                                               \
@@ -28,7 +37,18 @@
     ROW(replay)                                                                                    \
     ROW(export)                                                                                    \
     ROW(trace)                                                                                     \
-    ROW(bench)
+    ROW(bench)                                                                                     \
+    ROW(completion)                                                                                \
+    ROW(complete)
 
 #define KQ_DECLARE_VERB(name) extern const kq_verb kq_verb_##name;
 KQ_VERBS(KQ_DECLARE_VERB)
+
+extern const kq_verb *const kq_verbs[]; /* NULL-terminated */
+
+/* How many of the NULL-terminated `words` make up the verb's name; 0 if they do not. */
+size_t kq_verb_match(const kq_verb *verb, char *const *words);
+const kq_verb *kq_verb_find(char *const *words); /* the longest match, or NULL */
+
+/* Its groups of options and the shared one, NULL-terminated. Release the array with g_free. */
+const kq_option **kq_verb_options(const kq_verb *verb, const kq_cli *cli);
