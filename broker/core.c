@@ -90,7 +90,7 @@ void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us)
     kq_timer_set(core, &core->tick, core->now_us);
 }
 
-void kq_core_start_inspecting(kq_core *core)
+void kq_core_start_viewing(kq_core *core)
 {
     const kq_totals *totals = &core->totals;
     core->wall_us = core->options.horizon.wall_us ? core->options.horizon.wall_us : totals->wall_us;

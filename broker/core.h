@@ -20,7 +20,7 @@ typedef struct {
     int64_t heartbeat_us;
     int64_t stall_us; /* with work in hand and no batch finished for this long, it is unhealthy */
 
-    bool inspects; /* it writes nothing, and refuses the requests that would */
+    bool read_only; /* it writes nothing, and refuses the requests that would */
     kq_horizon horizon;
 } kq_core_options;
 
@@ -32,8 +32,8 @@ void kq_core_free(kq_core *core); /* Accepts NULL. Every kq_letter must have bee
 /* Begins an epoch. The journal must be synced before the first message goes in. */
 void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us);
 
-/* In place of that, for a core that inspects: the time stands still, and it takes no steps. */
-void kq_core_start_inspecting(kq_core *core);
+/* In place of that, for a read-only core: the time stands still, and it takes no steps. */
+void kq_core_start_viewing(kq_core *core);
 
 /* Ends all leases without suspecting their jobs. */
 void kq_core_stop(kq_core *core);

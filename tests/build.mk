@@ -23,6 +23,8 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o \
 	@echo "  LINK  $@"
 	@$(LINK) $^ $(KQ_LIBS) $(TEST_LIBS) -o $@
 
+$(BUILD)/tests/worker/test_gauges: private KQ_LDFLAGS += -rdynamic
+
 SANITIZED := $(BUILD)/sanitized
 
 .PHONY: test test-programs run-tests lint run-lint format-check python-check

@@ -95,7 +95,7 @@ static bool run_verb(const kq_verb *verb, char ***arguments, kq_error *err)
                        verb->usage, verb->example);
     cli.dir = kq_dir_choose(cli.given_dir);
     cli.endpoint = kq_endpoint_choose(cli.given_endpoint, cli.given_dir);
-    return (!verb->inspects || kq_cli_inspect_if_down(&cli, err)) && verb->run(&cli, err);
+    return (!verb->works_offline || kq_cli_view_if_down(&cli, err)) && verb->run(&cli, err);
 }
 
 static bool is_help(const char *word)

@@ -160,6 +160,7 @@ static void grant(filler *fill)
     kq_worker_fit(core, lease->worker, lease->form->version)->is_loaded = true;
     lease->event = event.address;
     lease->estimate_ns = lease->slots->len * job_ns(lease->form->version);
+    lease->queue->last_lease = event.leased.number;
     core->spent_ns = MAX(core->spent_ns, lease->queue->spent_ns);
     lease->queue->spent_ns = core->spent_ns + lease->estimate_ns / lease->queue->weight;
     kq_lease_send(core, lease, kq_buffer_bytes(&fill->orders), &fill->data);

@@ -156,6 +156,8 @@ static bool goes_before(const kq_core *core, const kq_lane *a, const kq_lane *b)
         return compare_lanes(a, b, NULL) < 0;
     if (spent_ns(core, a) != spent_ns(core, b))
         return spent_ns(core, a) < spent_ns(core, b);
+    if (a->key.route.queue->last_lease != b->key.route.queue->last_lease)
+        return a->key.route.queue->last_lease < b->key.route.queue->last_lease;
     return a->key.route.queue->number < b->key.route.queue->number;
 }
 

@@ -57,7 +57,8 @@ typedef struct {
     uint64_t job_count;
     uint64_t running_count;
     uint64_t device_ns;
-    double spent_ns; /* device time over weight; the queue that has spent least goes next */
+    double spent_ns;     /* device time over weight; the queue that has spent least goes next */
+    uint64_t last_lease; /* and of those that tie, the one whose turn was longest ago */
 } kq_queue;
 
 /* A job that was on a device that crashed is kept ever more strictly apart from others, until a

@@ -62,7 +62,7 @@ static bool restore_checkpoint(kq_core *core, kq_error *err)
 static bool checkpoint_before(kq_core *core, uint64_t block, kq_error *err)
 {
     kq_index *index = kq_ledger_index(core->ledger);
-    if (core->options.inspects || kq_index_change_count(index) < CHANGES_PER_CHECKPOINT)
+    if (core->options.read_only || kq_index_change_count(index) < CHANGES_PER_CHECKPOINT)
         return true;
     core->totals.end_block = block;
     kq_ledger_freeze(core->ledger, &core->totals);

@@ -44,7 +44,7 @@ static void describe_terms(const kq_accepted_event *job, kq_collection *map)
 
 static void describe_place(const kq_core *core, const kq_job *job, kq_collection *map)
 {
-    if (!job || job->running || core->options.inspects)
+    if (!job || job->running || core->options.read_only)
         return;
     if (job->lane)
         kq_pack_uint(kq_key(map, "ahead"), kq_lanes_count_ahead(core, job));

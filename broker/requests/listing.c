@@ -86,7 +86,7 @@ static bool read_query(const kq_call *call, query *asked, kq_error *err)
         asked->cursor = asked->oldest_first ? 1 : last_id;
     asked->search = (kq_search){
         .tags = kq_tags_of(asked->named_queue, asked->family, asked->stream, asked->group),
-        .since_us = (int64_t)asked->since_ms * KQ_MS,
+        .since_us = asked->since_ms ? (int64_t)asked->since_ms * KQ_MS : INT64_MIN,
         .until_us = (int64_t)(asked->until_ms + 1) * KQ_MS - 1,
         .rises = asked->oldest_first,
         .next_id = asked->oldest_first ? asked->cursor : MIN(asked->cursor, last_id),

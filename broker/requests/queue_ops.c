@@ -40,7 +40,7 @@ static void describe_queues(kq_core *core, kq_buffer *out)
         const kq_queue *queue = core->queues->pdata[number];
         kq_collection map = kq_begin_map(kq_item(&list));
         describe_queue(&map, queue);
-        if (core->options.inspects)
+        if (core->options.read_only)
             continue;
         kq_pack_real(kq_key(&map, "device_ms"), (double)queue->device_ns / 1e6);
         describe_backlog(core, &map, &backlogs[number]);
@@ -143,7 +143,7 @@ bool kq_handle_status(kq_call *call, kq_error *err)
         return false;
     kq_pack_uint(kq_key(reply, "protocol"), KQ_PROTOCOL);
     kq_pack_uint(kq_key(reply, "epoch"), core->totals.epoch);
-    kq_pack_bool(kq_key(reply, "live"), !core->options.inspects);
+    kq_pack_bool(kq_key(reply, "live"), !core->options.read_only);
     kq_pack_int(kq_key(reply, "at_ms"), core->wall_us / KQ_MS);
     kq_pack_uint(kq_key(reply, "event"), core->totals.last_event);
     kq_pack_uint(kq_key(reply, "queued_bytes"), core->queued_bytes);
@@ -159,7 +159,7 @@ bool kq_handle_status(kq_call *call, kq_error *err)
         kq_collection map = kq_begin_map(kq_item(&workers));
         describe_worker(core, &map, core->workers->pdata[i]);
     }
-    if (!core->options.inspects)
+    if (!core->options.read_only)
         describe_service(core, reply);
     return true;
 }

@@ -7,7 +7,7 @@ char *kq_lane_obstacle(kq_core *core, const kq_job *job)
 {
     if (job->queue->paused)
         return g_strdup_printf("the queue %s is paused", job->queue->name);
-    if (!job->lane || core->options.inspects)
+    if (!job->lane || core->options.read_only)
         return NULL;
     return kq_route_obstacle(core, kq_lane_route(job->lane));
 }

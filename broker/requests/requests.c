@@ -79,7 +79,7 @@ static kq_handler *find_handler(const kq_core *core, const kq_value *op, kq_erro
     for (size_t i = 0; i < G_N_ELEMENTS(ops); i++) {
         if (!kq_bytes_is(name, ops[i].name))
             continue;
-        if (ops[i].only_reads || !core->options.inspects)
+        if (ops[i].only_reads || !core->options.read_only)
             return ops[i].handle;
         kq_error_set(err, KQ_ERR_DENIED, "op: %s needs a running broker", ops[i].name);
         return NULL;

@@ -116,7 +116,7 @@ void kq_waiters_add(kq_call *call, const uint64_t *ids, size_t count, uint64_t w
     kq_pending_begin(&waiting->pending, call);
     if (wait_ms < KQ_MAX_MS)
         kq_timer_set(core, &waiting->deadline, core->now_us + (int64_t)wait_ms * KQ_MS);
-    if (core->options.inspects)
+    if (core->options.read_only)
         answer(core, waiting);
     else
         watch_next(core, waiting);

@@ -50,6 +50,12 @@ def is_running(pid):
         return False
 
 
+def private_bytes(pid):
+    """Its resident memory, without the files that it maps."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("RssAnon:")[2].split()[0]) * 1024
+
+
 def read_line(process):
     assert select.select([process.stdout], [], [], DEADLINE_S)[0], "it printed nothing"
     line = process.stdout.readline()

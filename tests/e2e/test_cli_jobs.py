@@ -35,7 +35,7 @@ def test_run_needs_no_broker_and_leaves_none(folder):
     runs = [folder.spawn("run", "total", "x=1", "--json", *options) for _ in range(3)]
     assert sorted(values_of(json.load(run.stdout)) for run in runs) == [2, 3, 4]
     assert [run.wait() for run in runs] == [0, 0, 0]
-    assert "no broker" in folder.error("status", code=3)
+    assert not folder.json("status")["live"]
 
 
 def test_running_a_file_leaves_the_active_version_alone(queue):
@@ -86,7 +86,7 @@ def test_wrong_inputs_are_explained(broker):
         "x=many.npz": ["many.npz", "numpy.save"],
         "x=table.csv": ["table.csv", "expected a .npy file"],
         "x=gone.npy": ["gone.npy"],
-        "x=.": ["directory"],
+        "x=.": [".npy", "convert it"],
     }.items():
         message = broker.error("submit", "scale", argument)
         assert all(word in message for word in words), message
@@ -183,8 +183,8 @@ def test_status_shows_jobs_queues_and_workers(queue):
     text = queue.cli("status").stdout
     rows = [line.split() for line in text.splitlines()]
     assert "1 queued, 0 running, 1 done, 0 failed" in text
-    assert ["night", "1", "1"] in rows
-    assert rows[-1][2:5] == [str(queue.worker.pid), DEVICE, "ready"]
+    assert ["night", "1", "0", "0", "1", "0", "ms"] in rows
+    assert rows[-1][1:4] == [str(queue.worker.pid), DEVICE, "ready"]
 
 
 def test_users_text_stays_text(broker):

@@ -32,6 +32,9 @@ def test_the_version_is_the_changelogs(folder):
     [
         ([], "Usage: kernq COMMAND"),
         (["dance"], 'unknown command "dance"'),
+        (["stauts"], "did you mean status?"),
+        (["jobs", "--pipelin=x"], "did you mean --pipeline?"),
+        (["broker", "--http", "web"], "expected PORT or HOST:PORT"),
         (["pipeline"], "kernq pipeline add FILE"),
         (["status", "--colour"], "--colour"),
         (["status", "now"], "usage: kernq status"),
@@ -69,7 +72,7 @@ def test_options_and_variables_say_where_the_broker_is(folder):
     assert endpoint in folder.cli("--connect", endpoint, "status").stdout
     folder.environment["KERNQ_ENDPOINT"] = endpoint
     assert endpoint in folder.cli("status").stdout
-    assert "data/broker.sock" in folder.error("status", "--dir", folder.dir, code=3)
+    assert "data/broker.sock" in folder.error("pause", "--dir", folder.dir, code=3)
 
 
 def test_the_default_folder_is_under_xdg_state_home(folder):

@@ -67,7 +67,7 @@ def test_a_worker_that_cannot_start_ends_it(folder):
     assert "cuda:99" in folder.error("up", "--device", "cuda:99", code=1)
     failed = folder.spawn("up", "--device", DEVICE, "--plugin", "gone.so")
     assert (failed.stdout.read(), failed.wait() > 0) == ("", True)
-    assert "no broker" in folder.error("status", code=3)
+    assert not folder.json("status")["live"]
 
 
 def test_a_second_broker_is_kept_out(broker):

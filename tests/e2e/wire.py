@@ -45,9 +45,10 @@ def outputs_of(result):
 class Wire:
     """One connection. It does not resend, so use it between restarts of a broker, not across."""
 
-    def __init__(self, endpoint, kind=zmq.DEALER):
+    def __init__(self, endpoint, kind=zmq.DEALER, read_ahead=1000):
         self.socket = zmq.Context.instance().socket(kind)
         self.socket.linger = 0
+        self.socket.rcvhwm = read_ahead
         self.socket.connect(endpoint)
         self.refs = itertools.count(1)
         self.early_replies = {}

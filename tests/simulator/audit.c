@@ -2,6 +2,7 @@
  * that the producer was told against the promises. */
 #include <inttypes.h>
 
+#include "common/limits.h"
 #include "common/pack.h"
 #include "tests/simulator/world.h"
 
@@ -17,6 +18,9 @@ typedef struct {
     GHashTable *seeds; /* id to seed */
     uint64_t counts[KQ_STATUS_COUNT];
     uint64_t unjust_charges;
+    GHashTable *queues; /* id to its queue's number */
+    uint64_t paused;    /* a bit for each such number */
+    uint64_t grouped_count;
     stream_model streams[SIM_PIPELINES][SIM_STREAMS];
 } auditor;
 
@@ -72,6 +76,8 @@ static void audit_finished(auditor *audit, const kq_finished_event *finished)
     audit->counts[finished->status]++;
     check(audit, job->status == finished->status && job->attempts == finished->attempts, job,
           "has another outcome in the journal");
+    check(audit, !job->shown_status || job->shown_status == job->status, job,
+          "was shown with another outcome");
     check_outcome(audit, job);
     if (job->status == KQ_DONE)
         check_output(audit, job, finished->position);
@@ -88,8 +94,27 @@ static void audit_accepted(auditor *audit, const kq_accepted_event *accepted)
     }
     stream_model *stream = &audit->streams[job->pipeline][job->stream];
     g_hash_table_insert(audit->seeds, GSIZE_TO_POINTER(job->id), GSIZE_TO_POINTER(accepted->seed));
+    g_hash_table_insert(audit->queues, GSIZE_TO_POINTER(job->id),
+                        GSIZE_TO_POINTER(accepted->queue));
+    audit->grouped_count += job->input / SIM_CONDUCT_COUNT % SIM_GROUPED_EVERY == 0;
     if (accepted->retry_of == stream->blocked_by)
         stream->blocked_by = 0;
+}
+
+static void audit_queue(auditor *audit, const kq_queue_event *queue)
+{
+    audit->paused &= ~((uint64_t)1 << queue->number);
+    audit->paused |= (uint64_t)queue->paused << queue->number;
+}
+
+static void audit_leased(auditor *audit, const kq_leased_event *leased)
+{
+    for (size_t i = 0; i < kq_id_count(leased->jobs); i++) {
+        uint64_t id = kq_id_at(leased->jobs, i);
+        size_t queue = GPOINTER_TO_SIZE(g_hash_table_lookup(audit->queues, GSIZE_TO_POINTER(id)));
+        if (audit->paused >> queue & 1)
+            sim_complain(audit->world, "job %" PRIu64 " started while its queue was paused", id);
+    }
 }
 
 static bool audit_event(const kq_event *event, void *data, kq_error *err G_GNUC_UNUSED)
@@ -97,6 +122,10 @@ static bool audit_event(const kq_event *event, void *data, kq_error *err G_GNUC_
     auditor *audit = data;
     if (event->type == KQ_EVENT_ACCEPTED)
         audit_accepted(audit, &event->accepted);
+    else if (event->type == KQ_EVENT_QUEUE)
+        audit_queue(audit, &event->queue);
+    else if (event->type == KQ_EVENT_LEASED)
+        audit_leased(audit, &event->leased);
     else if (event->type == KQ_EVENT_FINISHED)
         audit_finished(audit, &event->finished);
     else if (event->type == KQ_EVENT_STREAM && event->stream.change == KQ_STREAM_UNBLOCKED)
@@ -119,29 +148,55 @@ static void check_states(auditor *audit)
     }
 }
 
-/* Promise 3: a broker's state is a fold over the journal. */
-static void check_counts(auditor *audit)
+static const kq_value *ask(sim_world *world, kq_buffer *request, kq_unpacker *unpacker)
 {
-    sim_world *world = audit->world;
-    kq_buffer request = {0};
-    kq_collection map = kq_begin_map(&request);
-    kq_pack_string(kq_key(&map, "op"), "status");
+    kq_error err;
     sim_link_connect(world, &world->client);
-    sim_post_buffer(world, &world->client.up, &request);
+    sim_post_buffer(world, &world->client.up, request);
     sim_broker_hear(world, &world->client);
     while (!world->client.down.head) {
         sim_broker_advance_commit(world);
         sim_broker_think(world);
     }
     const sim_packet *packet = world->client.down.head->data;
+    return kq_unpack(unpacker, sim_bytes(packet->head), &err);
+}
+
+/* Of the jobs with that status, or of the group if it is KQ_UNKNOWN. */
+static size_t count_listed(sim_world *world, kq_status status, kq_unpacker *unpacker)
+{
+    kq_buffer request = {0};
+    kq_collection map = kq_begin_map(&request);
+    kq_pack_string(kq_key(&map, "op"), "jobs");
+    kq_pack_bool(kq_key(&map, "ids_only"), true);
+    kq_pack_uint(kq_key(&map, "limit"), KQ_MAX_REQUEST_JOBS);
+    if (status == KQ_UNKNOWN) {
+        kq_pack_string(kq_key(&map, "group"), SIM_GROUP);
+    } else {
+        kq_pack_array(kq_key(&map, "status"), 1);
+        kq_pack_string(&request, kq_status_name(status));
+    }
+    return kq_value_find(ask(world, &request, unpacker), "ids")->via.array.size;
+}
+
+/* Promise 3: a broker's state is a fold over the journal. */
+static void check_counts(auditor *audit)
+{
+    sim_world *world = audit->world;
+    kq_buffer request = {0};
     kq_unpacker unpacker = {0};
-    kq_error err;
-    const kq_value *counts =
-        kq_value_find(kq_unpack(&unpacker, sim_bytes(packet->head), &err), "jobs");
+    kq_collection map = kq_begin_map(&request);
+    kq_pack_string(kq_key(&map, "op"), "status");
+    const kq_value *counts = kq_value_find(ask(world, &request, &unpacker), "jobs");
     for (kq_status status = KQ_QUEUED; status < KQ_STATUS_COUNT; status++)
         if (kq_value_find(counts, kq_status_name(status))->via.u64 != audit->counts[status])
             sim_complain(world, "the count of %s jobs is not the journal's",
                          kq_status_name(status));
+    for (kq_status status = KQ_QUEUED; status < KQ_STATUS_COUNT; status++)
+        if (count_listed(world, status, &unpacker) != audit->counts[status])
+            sim_complain(world, "the list of %s jobs is not the journal's", kq_status_name(status));
+    if (count_listed(world, KQ_UNKNOWN, &unpacker) != audit->grouped_count)
+        sim_complain(world, "the list of a group is not the journal's");
     kq_unpacker_free(&unpacker);
 }
 
@@ -149,7 +204,7 @@ static void audit_journal(auditor *audit)
 {
     sim_world *world = audit->world;
     kq_error err;
-    kq_journal *journal = kq_journal_new(sim_disk_open(&world->disk));
+    kq_journal *journal = kq_journal_new(memory_disk_open(&world->disk));
     if (!kq_journal_scan(journal, 0, audit_event, audit, &err))
         sim_complain(world, "%s", err.message);
     kq_journal_close(journal);
@@ -161,7 +216,8 @@ static void audit_journal(auditor *audit)
 
 void sim_audit(sim_world *world)
 {
-    auditor audit = {world, g_hash_table_new(NULL, NULL), .seeds = g_hash_table_new(NULL, NULL)};
+    auditor audit = {world, g_hash_table_new(NULL, NULL), .seeds = g_hash_table_new(NULL, NULL),
+                     .queues = g_hash_table_new(NULL, NULL)};
     const GArray *jobs = sim_producer_jobs(world->producer);
     for (guint i = 0; i < jobs->len; i++) {
         sim_job *job = &g_array_index(jobs, sim_job, i);
@@ -182,4 +238,5 @@ void sim_audit(sim_world *world)
         g_array_unref(audit.streams[i / SIM_STREAMS][i % SIM_STREAMS].values);
     g_hash_table_unref(audit.jobs);
     g_hash_table_unref(audit.seeds);
+    g_hash_table_unref(audit.queues);
 }

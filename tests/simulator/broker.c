@@ -13,7 +13,7 @@ void sim_broker_start(sim_world *world)
     kq_core_options options = {
         .max_jobs = 60, .max_bytes = 1 << 20, .heartbeat_us = SIM_HEARTBEAT_US};
     kq_error err;
-    broker->journal = kq_journal_new(sim_disk_open(&world->disk));
+    broker->journal = kq_journal_new(memory_disk_open(&world->disk));
     broker->index = kq_index_open(world->options.index_dir, &err);
     insist(world, broker->index, &err);
     broker->core = kq_core_recover(broker->journal, broker->index, &options, &err);

@@ -25,6 +25,8 @@ static const char *const definitions[SIM_PIPELINES] = {
     DEFINITION("skipping", STATE "\"on_failure\": \"skip\", "),
 };
 
+static const char *const queue_names[] = {"default", "other"};
+
 typedef enum {
     ADD,
     SUBMIT,
@@ -32,11 +34,15 @@ typedef enum {
     RESULTS,
     CANCEL,
     RETRY,
-    GET_STATE
+    GET_STATE,
+    SET_QUEUE,
+    SHOW,
+    LIST
 } kind;
 
-static const char *const op_names[] = {"add_pipeline", "submit", "run",      "results",
-                                       "cancel",       "retry",  "get_state"};
+static const char *const op_names[] = {"add_pipeline", "submit", "run",       "results",
+                                       "cancel",       "retry",  "get_state", "set_queue",
+                                       "job",          "jobs"};
 
 typedef struct {
     kind kind;
@@ -55,6 +61,7 @@ struct sim_producer {
     size_t open_count;
     size_t first_open;
     uint64_t last_seq;
+    bool has_paused;        /* so it resumes its queues for as long as jobs wait */
     GHashTable *dealt_with; /* the failed jobs that it has retried or given up */
     kq_unpacker unpacker;
 };
@@ -118,6 +125,8 @@ static void pack_extras(sim_producer *producer, kq_collection *map, sim_job *job
         kq_pack_uint(kq_key(map, "deadline_ms"), 1 + sim_below(world, 300));
     if (job->has_parent)
         kq_pack_ids(kq_key(map, "after"), &parent, 1);
+    if (job->input / SIM_CONDUCT_COUNT % SIM_GROUPED_EVERY == 0)
+        kq_pack_string(kq_key(map, "group"), SIM_GROUP);
 }
 
 static void pack_job(sim_producer *producer, size_t pipeline, kq_buffer *out)
@@ -146,7 +155,7 @@ static void submit(sim_producer *producer)
     kq_buffer out = {0};
     kq_collection map = begin_request(producer, &out, asked.kind);
     kq_pack_string(kq_key(&map, "pipeline"), sim_pipeline_names[pipeline]);
-    kq_pack_string(kq_key(&map, "queue"), sim_chance(world, 20) ? "other" : "default");
+    kq_pack_string(kq_key(&map, "queue"), queue_names[sim_chance(world, 20)]);
     kq_pack_uint(kq_key(&map, "producer"), PRODUCER);
     kq_pack_uint(kq_key(&map, "follows"), producer->last_seq);
     kq_pack_uint(kq_key(&map, "seq"), ++producer->last_seq);
@@ -179,6 +188,34 @@ static void get_state(sim_producer *producer, const sim_job *job)
     send_request(producer, (request){GET_STATE, .state = {job->pipeline, job->stream}}, &out);
 }
 
+static void set_queue(sim_producer *producer, size_t queue, bool paused)
+{
+    kq_buffer out = {0};
+    kq_collection map = begin_request(producer, &out, SET_QUEUE);
+    kq_pack_string(kq_key(&map, "queue"), queue_names[queue]);
+    kq_pack_bool(kq_key(&map, "paused"), paused);
+    kq_pack_uint(kq_key(&map, "weight"), 1 + sim_below(producer->world, 5));
+    producer->has_paused |= paused;
+    send_request(producer, (request){.kind = SET_QUEUE}, &out);
+}
+
+/* What an operator does meanwhile. */
+static void operate(sim_producer *producer, size_t index)
+{
+    sim_world *world = producer->world;
+    kind op = SET_QUEUE + sim_below(world, 3);
+    if (op == SET_QUEUE) {
+        set_queue(producer, sim_below(world, G_N_ELEMENTS(queue_names)), sim_chance(world, 60));
+        return;
+    }
+    kq_buffer out = {0};
+    kq_collection map = begin_request(producer, &out, op);
+    kq_pack_uint(kq_key(&map, op == SHOW ? "id" : "cursor"), job_at(producer, index)->id);
+    if (op == LIST)
+        kq_pack_uint(kq_key(&map, "limit"), 5);
+    send_request(producer, (request){op, .first = index}, &out);
+}
+
 void sim_producer_act(sim_producer *producer)
 {
     sim_world *world = producer->world;
@@ -186,10 +223,12 @@ void sim_producer_act(sim_producer *producer)
         return;
     size_t count = producer->jobs->len;
     size_t recent = count ? count - 1 - sim_below(world, (int)MIN(count, 40)) : 0;
-    int roll = sim_below(world, 10);
+    int roll = sim_below(world, 13);
     if (count == 0 || !job_at(producer, recent)->id || roll < 6) {
         if (count < MAX_JOBS)
             submit(producer);
+    } else if (roll >= 10) {
+        operate(producer, recent);
     } else if (roll < 9 || job_at(producer, recent)->pipeline == 0) {
         ask_about(producer, roll < 8 ? CANCEL : RESULTS, recent, 1);
     } else {
@@ -222,6 +261,9 @@ static void follow_up(sim_producer *producer)
     }
     if (end > 0 && producer->open_count < 2 * MAX_OPEN_REQUESTS)
         ask_about(producer, RESULTS, first_unknown, end - first_unknown);
+    if (producer->has_paused && (end > 0 || producer->open_count > 0) &&
+        sim_chance(producer->world, 20))
+        set_queue(producer, sim_below(producer->world, G_N_ELEMENTS(queue_names)), false);
 }
 
 void sim_producer_resend(sim_producer *producer)
@@ -280,10 +322,22 @@ static void learn_retry(sim_producer *producer, const request *asked, uint64_t i
     sim_job again = *job_at(producer, asked->first);
     again.id = id;
     again.status = KQ_UNKNOWN;
+    again.shown_status = KQ_UNKNOWN;
     again.may_be_cancelled = false;
     again.is_retry = true;
     if (!asked->answered)
         g_array_append_val(producer->jobs, again);
+}
+
+/* A summary shows nothing that is not durable, so a final status in one is the job's outcome. */
+static void learn_summary(sim_producer *producer, sim_job *job, const kq_value *summary)
+{
+    kq_status status = kq_status_from_name(kq_value_bytes(kq_value_find(summary, "status")));
+    if (number_in(summary, "id") != job->id ||
+        (status == KQ_QUEUED) != (kq_value_find(summary, "reason") != NULL))
+        sim_complain(producer->world, "job %" PRIu64 " is described wrongly", job->id);
+    if (status >= KQ_DONE)
+        job->shown_status = status;
 }
 
 static void learn(sim_producer *producer, const request *asked, const kq_value *reply)
@@ -299,6 +353,11 @@ static void learn(sim_producer *producer, const request *asked, const kq_value *
         else
             learn_result(producer, job_at(producer, asked->first + i), &results->via.array.ptr[i]);
     }
+    if (asked->kind == SHOW)
+        learn_summary(producer, job_at(producer, asked->first), reply);
+    if (asked->kind == LIST)
+        learn_summary(producer, job_at(producer, asked->first),
+                      kq_value_find(reply, "jobs")->via.array.ptr);
     if (state) {
         sim_state seen = asked->state;
         seen.position = number_in(reply, "position");

@@ -139,7 +139,7 @@ bool sim_run(const sim_options *options, kq_error *err)
     world.max_streams = sim_chance(&world, 30) ? 1 + sim_below(&world, 3) : 0;
     world.worker_count = 1 + sim_below(&world, SIM_WORKERS);
     world.stream_count = 1 + sim_below(&world, SIM_STREAMS);
-    sim_disk_init(&world.disk);
+    memory_disk_init(&world.disk);
     sim_broker_start(&world);
     sim_link_connect(&world, &world.client);
     for (int i = 0; i < world.worker_count; i++)
@@ -156,7 +156,7 @@ bool sim_run(const sim_options *options, kq_error *err)
     sim_link_clear(&world.client);
     if (world.broker.core)
         sim_broker_halt(&world, false);
-    sim_disk_clear(&world.disk);
+    memory_disk_clear(&world.disk);
     g_rand_free(world.random);
     *err = world.verdict;
     return err->code == KQ_OK;

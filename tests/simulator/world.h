@@ -4,16 +4,18 @@
 
 #include "broker/core.h"
 #include "tests/simulator/device.h"
-#include "tests/simulator/disk.h"
+#include "tests/support/memory_disk.h"
 #include "worker/runner.h"
 
 enum {
     SIM_WORKERS = 3,
     SIM_PIPELINES = 3,
     SIM_STREAMS = 4,
+    SIM_GROUPED_EVERY = 5,
     SIM_BAD_JOB_ATTEMPTS = 2
 };
 
+#define SIM_GROUP "some"
 #define SIM_HEARTBEAT_US 100000
 
 /* The first has no state; a failure blocks a stream of the second, and not of the third. */
@@ -58,7 +60,8 @@ typedef struct {
     size_t pipeline;
     size_t stream;
     uint64_t input;
-    kq_status status; /* the outcome that it has seen, if any */
+    kq_status status;       /* the outcome that it has seen, if any */
+    kq_status shown_status; /* likewise, in a listing or timeline */
     uint64_t attempts;
     uint64_t output;
     bool may_be_cancelled;
@@ -92,7 +95,7 @@ struct sim_world {
     int worker_count;
     int stream_count;
 
-    sim_disk disk;
+    memory_disk disk;
     sim_broker broker;
     sim_worker workers[SIM_WORKERS];
     sim_link client;

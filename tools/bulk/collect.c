@@ -2,12 +2,14 @@
 
 #include <inttypes.h>
 
+#include "client/convert.h"
 #include "common/clock.h"
 #include "tools/bulk/stack.h"
 #include "tools/cli/print.h"
 #include "tools/cli/progress.h"
+#include "tools/cli/query.h"
 #include "tools/cli/results.h"
-#include "tools/cli/selection.h"
+#include "tools/cli/save.h"
 
 enum {
     PAGE_JOBS = 1024
@@ -92,7 +94,8 @@ static bool save_apart(const collector *self, size_t place, const kernq_result *
 {
     g_autofree char *dir = g_build_filename(kq_cli_out_dir(), self->folders->pdata[place], NULL);
     for (size_t i = 0; i < result->output_count; i++) {
-        g_autofree char *path = kq_cli_save_tensor(dir, &result->outputs[i], err);
+        kq_tensor tensor = kq_client_import_tensor(&result->outputs[i].tensor);
+        g_autofree char *path = kq_save_tensor(dir, result->outputs[i].name, &tensor, err);
         if (!path)
             return false;
     }

@@ -1,30 +1,30 @@
-/* The sources that give one input for each job: folders and arrays. */
+/* The feeds that give one input for each job: folders and arrays. */
 #include <fcntl.h>
 #include <unistd.h>
 
 #include "client/convert.h"
-#include "tools/bulk/source.h"
+#include "tools/bulk/feed.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/print.h"
 
 typedef struct {
-    kq_source source;
+    kq_feed feed;
     char *input;
     GMappedFile *file; /* these two only for an array */
     kq_tensor first_row;
 } column;
 
-void kq_source_free(kq_source *source)
+void kq_feed_free(kq_feed *feed)
 {
-    source->clear(source);
-    g_clear_pointer(&source->names, g_ptr_array_unref);
-    g_free(source->path);
-    g_free(source);
+    feed->clear(feed);
+    g_clear_pointer(&feed->names, g_ptr_array_unref);
+    g_free(feed->path);
+    g_free(feed);
 }
 
-static void clear_column(kq_source *source)
+static void clear_column(kq_feed *feed)
 {
-    column *self = (column *)source;
+    column *self = (column *)feed;
     g_clear_pointer(&self->file, g_mapped_file_unref);
     g_free(self->input);
 }
@@ -38,15 +38,15 @@ static column *column_new(const char *input, const char *path)
 
 /* ---- Folders ---- */
 
-static char *locate_file(const kq_source *source, size_t row)
+static char *locate_file(const kq_feed *feed, size_t row)
 {
-    return g_build_filename(source->path, source->names->pdata[row], NULL);
+    return g_build_filename(feed->path, feed->names->pdata[row], NULL);
 }
 
-static bool fill_from_file(const kq_source *source, size_t row, kq_bulk_job *draft, kq_error *err)
+static bool fill_from_file(const kq_feed *feed, size_t row, kq_bulk_job *draft, kq_error *err)
 {
-    g_autofree char *path = locate_file(source, row);
-    return kq_cli_add_file(&draft->inputs, ((const column *)source)->input, path, err);
+    g_autofree char *path = locate_file(feed, row);
+    return kq_cli_add_file(&draft->inputs, ((const column *)feed)->input, path, err);
 }
 
 static int compare_naturally(const void *left, const void *right)
@@ -74,7 +74,7 @@ static GPtrArray *list_inputs(GDir *folder, const char *path)
     return names;
 }
 
-kq_source *kq_source_of_folder(const char *input, const char *path, kq_error *err)
+kq_feed *kq_feed_of_folder(const char *input, const char *path, kq_error *err)
 {
     g_autoptr(GError) problem = NULL;
     g_autoptr(GDir) folder = g_dir_open(path, 0, &problem);
@@ -82,25 +82,25 @@ kq_source *kq_source_of_folder(const char *input, const char *path, kq_error *er
         kq_error_set(err, KQ_ERR_INVALID, "%s", problem->message);
         return NULL;
     }
-    kq_source *source = &column_new(input, path)->source;
-    source->names = list_inputs(folder, path);
-    source->count = source->names->len;
-    source->fill = fill_from_file;
-    source->locate = locate_file;
-    return source;
+    kq_feed *feed = &column_new(input, path)->feed;
+    feed->names = list_inputs(folder, path);
+    feed->count = feed->names->len;
+    feed->fill = fill_from_file;
+    feed->locate = locate_file;
+    return feed;
 }
 
 /* ---- Arrays ---- */
 
-static char *locate_row(const kq_source *source, size_t row)
+static char *locate_row(const kq_feed *feed, size_t row)
 {
-    return g_strdup_printf("%s, row %zu", source->path, row);
+    return g_strdup_printf("%s, row %zu", feed->path, row);
 }
 
-static bool fill_from_row(const kq_source *source, size_t row, kq_bulk_job *draft,
+static bool fill_from_row(const kq_feed *feed, size_t row, kq_bulk_job *draft,
                           kq_error *err G_GNUC_UNUSED)
 {
-    const column *self = (const column *)source;
+    const column *self = (const column *)feed;
     kq_tensor slice = self->first_row;
     slice.data = kq_bytes_slice(slice.data, row * slice.data.size, slice.data.size);
     kq_cli_add_input(&draft->inputs,
@@ -112,7 +112,7 @@ static bool fill_from_row(const kq_source *source, size_t row, kq_bulk_job *draf
 static bool map_array(column *self, kq_tensor *array, kq_error *err)
 {
     g_autoptr(GError) problem = NULL;
-    int fd = open(self->source.path, O_RDONLY | O_CLOEXEC);
+    int fd = open(self->feed.path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return kq_fail_errno(err, "open");
     self->file = g_mapped_file_new_from_fd(fd, true, &problem);
@@ -126,20 +126,20 @@ static bool map_array(column *self, kq_tensor *array, kq_error *err)
            kq_fail(err, KQ_ERR_INVALID, "expected an array with rows, got a single number");
 }
 
-kq_source *kq_source_of_rows(const char *input, const char *path, kq_error *err)
+kq_feed *kq_feed_of_rows(const char *input, const char *path, kq_error *err)
 {
     column *self = column_new(input, path);
     kq_tensor *row = &self->first_row;
     if (!map_array(self, row, err)) {
         kq_error_prefix(err, "%s", path);
-        kq_source_free(&self->source);
+        kq_feed_free(&self->feed);
         return NULL;
     }
-    self->source.count = row->shape.dims[0];
-    self->source.fill = fill_from_row;
-    self->source.locate = locate_row;
-    row->data.size /= MAX(self->source.count, 1);
+    self->feed.count = row->shape.dims[0];
+    self->feed.fill = fill_from_row;
+    self->feed.locate = locate_row;
+    row->data.size /= MAX(self->feed.count, 1);
     row->shape.rank--;
     memmove(row->shape.dims, row->shape.dims + 1, row->shape.rank * sizeof row->shape.dims[0]);
-    return &self->source;
+    return &self->feed;
 }

@@ -1,6 +1,6 @@
-/* JSON Lines as a source. A line is a map of inputs, or a job that has them under "inputs". */
+/* JSON Lines as a feed. A line is a map of inputs, or a job that has them under "inputs". */
 #include "client/convert.h"
-#include "tools/bulk/source.h"
+#include "tools/bulk/feed.h"
 #include "tools/cli/print.h"
 
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
@@ -11,12 +11,12 @@ typedef struct {
 } line;
 
 typedef struct {
-    kq_source source;
+    kq_feed feed;
     const json_t *declared;
     char *folder; /* that paths are relative to */
     char *contents;
     GArray *lines; /* those that are not blank */
-} line_source;
+} line_feed;
 
 /* ---- Inputs ---- */
 
@@ -61,7 +61,7 @@ static bool add_numbers(kq_cli_inputs *inputs, const char *name, const json_t *v
     return true;
 }
 
-static bool add_value(const line_source *self, const char *name, const json_t *value,
+static bool add_value(const line_feed *self, const char *name, const json_t *value,
                       kq_cli_inputs *inputs, kq_error *err)
 {
     const json_t *declared = kq_cli_declared_input(self->declared, name, err);
@@ -77,8 +77,7 @@ static bool add_value(const line_source *self, const char *name, const json_t *v
            kq_fail_in(err, "%s", name);
 }
 
-static bool add_values(const line_source *self, json_t *values, kq_cli_inputs *inputs,
-                       kq_error *err)
+static bool add_values(const line_feed *self, json_t *values, kq_cli_inputs *inputs, kq_error *err)
 {
     const char *name;
     json_t *value;
@@ -172,11 +171,11 @@ static bool read_terms(json_t *object, kq_bulk_job *draft, kq_error *err)
     return !given.after.items || read_parents(given.after, draft, err);
 }
 
-/* ---- The source ---- */
+/* ---- The feed ---- */
 
-static bool fill_from_line(const kq_source *source, size_t row, kq_bulk_job *draft, kq_error *err)
+static bool fill_from_line(const kq_feed *feed, size_t row, kq_bulk_job *draft, kq_error *err)
 {
-    const line_source *self = (const line_source *)source;
+    const line_feed *self = (const line_feed *)feed;
     json_error_t problem;
     json_auto_t *object =
         json_loads(g_array_index(self->lines, line, row).text, JSON_REJECT_DUPLICATES, &problem);
@@ -189,15 +188,15 @@ static bool fill_from_line(const kq_source *source, size_t row, kq_bulk_job *dra
     return add_values(self, values, &draft->inputs, err) && read_terms(object, draft, err);
 }
 
-static char *locate_line(const kq_source *source, size_t row)
+static char *locate_line(const kq_feed *feed, size_t row)
 {
-    const GArray *lines = ((const line_source *)source)->lines;
-    return g_strdup_printf("%s, line %zu", source->path, g_array_index(lines, line, row).number);
+    const GArray *lines = ((const line_feed *)feed)->lines;
+    return g_strdup_printf("%s, line %zu", feed->path, g_array_index(lines, line, row).number);
 }
 
-static void clear_lines(kq_source *source)
+static void clear_lines(kq_feed *feed)
 {
-    line_source *self = (line_source *)source;
+    line_feed *self = (line_feed *)feed;
     g_array_unref(self->lines);
     g_free(self->contents);
     g_free(self->folder);
@@ -230,19 +229,19 @@ static char *read_text(const char *path, kq_error *err)
     return NULL;
 }
 
-kq_source *kq_source_of_lines(const char *path, const json_t *declared, kq_error *err)
+kq_feed *kq_feed_of_lines(const char *path, const json_t *declared, kq_error *err)
 {
     bool is_input = g_str_equal(path, "-");
     char *contents = read_text(is_input ? "/dev/stdin" : path, err);
     if (!contents)
         return NULL;
     g_autofree char *absolute = g_canonicalize_filename(path, NULL);
-    line_source *self = g_new(line_source, 1);
-    *self = (line_source){.declared = declared,
-                          .folder = g_path_get_dirname(absolute),
-                          .contents = contents,
-                          .lines = split_lines(contents)};
-    self->source = (kq_source){g_strdup(path), self->lines->len, .fill = fill_from_line,
-                               .locate = locate_line, .clear = clear_lines};
-    return &self->source;
+    line_feed *self = g_new(line_feed, 1);
+    *self = (line_feed){.declared = declared,
+                        .folder = g_path_get_dirname(absolute),
+                        .contents = contents,
+                        .lines = split_lines(contents)};
+    self->feed = (kq_feed){g_strdup(path), self->lines->len, .fill = fill_from_line,
+                           .locate = locate_line, .clear = clear_lines};
+    return &self->feed;
 }

@@ -4,12 +4,12 @@
 
 #include "common/digest.h"
 #include "common/limits.h"
-#include "tools/bulk/source.h"
+#include "tools/bulk/feed.h"
 #include "tools/cli/order.h"
 #include "tools/cli/overview.h"
 #include "tools/cli/pipelines.h"
 #include "tools/cli/progress.h"
-#include "tools/cli/selection.h"
+#include "tools/cli/query.h"
 
 #define BATCH_BYTES (8 * KQ_MIB)
 
@@ -30,7 +30,7 @@ typedef struct {
     kq_cli *cli;
     json_t *found;          /* the pipeline */
     const json_t *declared; /* its inputs */
-    GPtrArray *sources;     /* row by row, they make up the jobs together */
+    GPtrArray *feeds;       /* row by row, they make up the jobs together */
     kq_cli_inputs shared;   /* what every job gets */
     kq_cli_order order;
     size_t count;
@@ -44,7 +44,7 @@ typedef struct {
 
 static void clear_bulk(bulk *self)
 {
-    g_ptr_array_unref(self->sources);
+    g_ptr_array_unref(self->feeds);
     kq_cli_clear_inputs(&self->shared);
     json_decref(self->found);
 }
@@ -73,7 +73,7 @@ static bool have_same_stem(const char *a, const char *b)
     return strncmp(a, b, length + 1) == 0 && strrchr(b, '.') == b + length;
 }
 
-static bool check_pairing(const kq_source *first, const kq_source *other, kq_error *err)
+static bool check_pairing(const kq_feed *first, const kq_feed *other, kq_error *err)
 {
     if (other->count == 0)
         return kq_fail(err, KQ_ERR_INVALID, "%s holds no jobs", other->path);
@@ -88,13 +88,13 @@ static bool check_pairing(const kq_source *first, const kq_source *other, kq_err
     return true;
 }
 
-static bool add_source(bulk *self, kq_source *source, kq_error *err)
+static bool add_feed(bulk *self, kq_feed *feed, kq_error *err)
 {
-    if (!source)
+    if (!feed)
         return false;
-    g_ptr_array_add(self->sources, source);
-    self->count = source->count;
-    return check_pairing(self->sources->pdata[0], source, err);
+    g_ptr_array_add(self->feeds, feed);
+    self->count = feed->count;
+    return check_pairing(self->feeds->pdata[0], feed, err);
 }
 
 static bool add_argument(bulk *self, const char *argument, bool has_rows, kq_error *err)
@@ -104,13 +104,13 @@ static bool add_argument(bulk *self, const char *argument, bool has_rows, kq_err
     if (!name || !kq_cli_declared_input(self->declared, name, err))
         return false;
     if (has_rows)
-        return add_source(self, kq_source_of_rows(name, value, err), err);
+        return add_feed(self, kq_feed_of_rows(name, value, err), err);
     if (names_folder(argument))
-        return add_source(self, kq_source_of_folder(name, value, err), err);
+        return add_feed(self, kq_feed_of_folder(name, value, err), err);
     return kq_cli_add_value(&self->shared, name, value, err);
 }
 
-static bool open_sources(bulk *self, kq_error *err)
+static bool open_feeds(bulk *self, kq_error *err)
 {
     for (char **argument = self->cli->arguments + 1; *argument; argument++)
         if (!add_argument(self, *argument, false, err))
@@ -119,23 +119,23 @@ static bool open_sources(bulk *self, kq_error *err)
         if (!add_argument(self, *array, true, err))
             return false;
     return (!lines_path ||
-            add_source(self, kq_source_of_lines(lines_path, self->declared, err), err)) &&
+            add_feed(self, kq_feed_of_lines(lines_path, self->declared, err), err)) &&
            kq_cli_decode_sounds(&self->shared, self->declared, err);
 }
 
 /* The same for the same command in the same folder, and so for a second try. */
 static char *invent_group(const bulk *self)
 {
-    const kq_source *first = self->sources->pdata[0];
+    const kq_feed *first = self->feeds->pdata[0];
     g_autofree char *base = g_filename_display_basename(first->path);
     g_autofree char *stem = g_utf8_substring(base, 0, MIN(g_utf8_strlen(base, -1), 24));
     g_autofree char *arguments = g_strjoinv("\n", self->cli->arguments);
     const kernq_job *job = &self->order.job;
     uint64_t digest = kq_digest_seeded(kq_text(arguments), job->seed + job->has_seed);
     digest = kq_digest_seeded(kq_text(job->stream ? job->stream : ""), digest);
-    for (guint i = 0; i < self->sources->len; i++) {
-        const kq_source *source = self->sources->pdata[i];
-        g_autofree char *path = g_canonicalize_filename(source->path, NULL);
+    for (guint i = 0; i < self->feeds->len; i++) {
+        const kq_feed *feed = self->feeds->pdata[i];
+        g_autofree char *path = g_canonicalize_filename(feed->path, NULL);
         digest = kq_digest_seeded(kq_text(path), digest);
     }
     return g_strdup_printf("%s-%08x", stem, (uint32_t)digest);
@@ -176,15 +176,15 @@ static bool size_up_broker(bulk *self, kq_error *err)
 
 /* ---- Sending ---- */
 
-static bool fail_at(const kq_source *source, size_t row, kq_error *err)
+static bool fail_at(const kq_feed *feed, size_t row, kq_error *err)
 {
-    g_autofree char *place = source->locate(source, row);
+    g_autofree char *place = feed->locate(feed, row);
     return strstr(err->message, place) ? false : kq_fail_in(err, "%s", place);
 }
 
 static char *key_of(const bulk *self, size_t row)
 {
-    const kq_source *first = self->sources->pdata[0];
+    const kq_feed *first = self->feeds->pdata[0];
     g_autofree char *name = first->names ? g_filename_display_name(first->names->pdata[row])
                                          : g_strdup_printf("%zu", row);
     return g_strconcat(self->order.job.group, "/", name, NULL);
@@ -194,11 +194,11 @@ static bool draft_job(const bulk *self, size_t row, kq_bulk_job *draft, kq_error
 {
     *draft = (kq_bulk_job){self->order.job, kq_cli_new_inputs()};
     draft->job.key = kq_cli_own(&draft->inputs, key_of(self, row));
-    for (guint i = 0; i < self->sources->len; i++) {
-        const kq_source *source = self->sources->pdata[i];
-        if (!source->fill(source, row, draft, err) ||
+    for (guint i = 0; i < self->feeds->len; i++) {
+        const kq_feed *feed = self->feeds->pdata[i];
+        if (!feed->fill(feed, row, draft, err) ||
             !kq_cli_decode_sounds(&draft->inputs, self->declared, err))
-            return fail_at(source, row, err);
+            return fail_at(feed, row, err);
     }
     kq_cli_add_missing(&draft->inputs, &self->shared);
     kq_cli_attach_inputs(&draft->job, &draft->inputs);
@@ -240,7 +240,7 @@ static bool send_batch(bulk *self, kq_error *err)
     batch.count = drafts->len;
     ptrdiff_t culprit;
     if (!kq_cli_submit_batch(self->cli, &batch, ids, &culprit, err))
-        return culprit >= 0 && fail_at(self->sources->pdata[0], self->sent + culprit, err);
+        return culprit >= 0 && fail_at(self->feeds->pdata[0], self->sent + culprit, err);
     for (guint i = 0; i < drafts->len; i++)
         self->added += ids[i] > self->newest_before;
     self->sent += drafts->len;
@@ -288,10 +288,10 @@ bool kq_bulk_submit(kq_cli *cli, kq_error *err)
 {
     g_auto(bulk) self = {.cli = cli,
                          .found = kq_cli_fetch_pipeline(cli, cli->arguments[0], err),
-                         .sources = g_ptr_array_new_with_free_func((GDestroyNotify)kq_source_free),
+                         .feeds = g_ptr_array_new_with_free_func((GDestroyNotify)kq_feed_free),
                          .shared = kq_cli_new_inputs()};
     self.declared = kq_cli_inputs_of(self.found);
-    if (!self.found || !open_sources(&self, err) || !prepare_order(&self, err) ||
+    if (!self.found || !open_feeds(&self, err) || !prepare_order(&self, err) ||
         !size_up_broker(&self, err) || !send_all(&self, err))
         return false;
     report(&self);

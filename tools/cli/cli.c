@@ -10,7 +10,7 @@
 void kq_cli_clear(kq_cli *cli)
 {
     kernq_close(cli->client);
-    kq_inspector_close(cli->inspector);
+    kq_viewer_close(cli->viewer);
     kq_buffer_free(&cli->answer);
     kernq_reply_free(&cli->reply);
     kq_buffer_free(&cli->request);
@@ -56,10 +56,10 @@ kq_collection *kq_cli_begin(kq_cli *cli, const char *op)
     return &cli->fields;
 }
 
-static const kq_value *ask_inspector(kq_cli *cli, kq_error *err)
+static const kq_value *ask_viewer(kq_cli *cli, kq_error *err)
 {
     kernq_error cause;
-    kq_inspector_ask(cli->inspector, kq_buffer_bytes(&cli->request), &cli->answer);
+    kq_viewer_ask(cli->viewer, kq_buffer_bytes(&cli->request), &cli->answer);
     const kq_value *reply = kq_unpack(&cli->unpacker, kq_buffer_bytes(&cli->answer), err);
     if (!reply || kq_value_find(reply, "ok")->via.boolean)
         return reply;
@@ -71,8 +71,8 @@ static const kq_value *ask_inspector(kq_cli *cli, kq_error *err)
 const kq_value *kq_cli_ask(kq_cli *cli, kq_error *err)
 {
     kernq_error cause;
-    if (cli->inspector)
-        return ask_inspector(cli, err);
+    if (cli->viewer)
+        return ask_viewer(cli, err);
     kernq_reply_free(&cli->reply);
     if (!kq_cli_client(cli, err))
         return NULL;

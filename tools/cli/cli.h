@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "broker/inspector.h"
+#include "broker/viewer.h"
 #include "client/kernq.h"
 #include "common/pack.h"
 #include "tools/cli/options.h"
@@ -29,8 +29,8 @@ typedef struct {
 
     uint64_t patience_ms; /* for the client; 0 for its default */
     kernq_client *client;
-    kq_inspector *inspector; /* if set, it answers in the broker's place */
-    kq_buffer answer;        /* of the inspector */
+    kq_viewer *viewer; /* if set, it answers in the broker's place */
+    kq_buffer answer;  /* of the viewer */
     kq_buffer request;
     kq_collection fields;
     kernq_reply reply;
@@ -50,7 +50,7 @@ typedef struct {
     const char *details; /* for --help; may be NULL */
     const char *example;
     const kq_option *options[5]; /* groups, beside those that all verbs take */
-    bool inspects;               /* it also works on the folder of a broker that is down */
+    bool works_offline;          /* it also works on the folder of a broker that is down */
     bool (*run)(kq_cli *cli, kq_error *err);
 } kq_verb;
 

@@ -12,7 +12,7 @@ const kq_option kq_horizon_options[] = {
     {0},
 };
 
-static bool inspect_past(kq_cli *cli, kq_error *err)
+static bool view_past(kq_cli *cli, kq_error *err)
 {
     kq_horizon horizon = {0};
     if (cli->given_endpoint)
@@ -25,19 +25,19 @@ static bool inspect_past(kq_cli *cli, kq_error *err)
                        "--at: %s is no event's number; `kernq log` lists them, and a time needs a "
                        "unit or a colon",
                        moment);
-    cli->inspector = kq_inspector_open(cli->dir, horizon, err);
-    return cli->inspector != NULL;
+    cli->viewer = kq_viewer_open(cli->dir, horizon, err);
+    return cli->viewer != NULL;
 }
 
-bool kq_cli_inspect_if_down(kq_cli *cli, kq_error *err)
+bool kq_cli_view_if_down(kq_cli *cli, kq_error *err)
 {
     if (moment)
-        return inspect_past(cli, err);
+        return view_past(cli, err);
     g_autofree char *journal = g_build_filename(cli->dir, "journal", NULL);
     if (!kq_cli_has_own_endpoint(cli) || !g_file_test(journal, G_FILE_TEST_IS_DIR) ||
         kq_is_listening(cli->endpoint))
         return true;
     kq_print_note("no broker at %s, so this is read from the folder", cli->endpoint);
-    cli->inspector = kq_inspector_open(cli->dir, (kq_horizon){0}, err);
-    return cli->inspector != NULL;
+    cli->viewer = kq_viewer_open(cli->dir, (kq_horizon){0}, err);
+    return cli->viewer != NULL;
 }

@@ -5,8 +5,8 @@
 #include "client/convert.h"
 #include "common/limits.h"
 #include "common/status.h"
-#include "tools/cli/npy.h"
 #include "tools/cli/print.h"
+#include "tools/cli/save.h"
 
 #define PREVIEW_VALUES 6
 #define SILENT_WAIT_MS 2000 /* before it says what the job waits for */
@@ -60,29 +60,10 @@ const char *kq_cli_out_dir(void)
     return out_dir;
 }
 
-/* A pipeline's names hold no slash. */
-char *kq_cli_save_tensor(const char *dir, const kernq_output *named, kq_error *err)
-{
-    g_autoptr(GError) problem = NULL;
-    g_autofree char *file_name = g_strconcat(named->name, ".npy", NULL);
-    g_autofree char *path = g_build_filename(dir, file_name, NULL);
-    if (g_mkdir_with_parents(dir, 0777) != 0) {
-        kq_error_set_errno(err, "make the folder %s", dir);
-        return NULL;
-    }
-    kq_tensor tensor = kq_client_import_tensor(&named->tensor);
-    kq_buffer file = {0};
-    kq_npy_encode(&tensor, &file);
-    if (!g_file_set_contents(path, file.data, (gssize)file.size, &problem))
-        kq_error_set(err, KQ_ERR_IO, "%s", problem->message);
-    kq_buffer_free(&file);
-    return problem ? NULL : g_steal_pointer(&path);
-}
-
 static json_t *describe_tensor(const kernq_output *named, bool in_full, kq_error *err)
 {
     kq_tensor tensor = kq_client_import_tensor(&named->tensor);
-    g_autofree char *path = out_dir ? kq_cli_save_tensor(out_dir, named, err) : NULL;
+    g_autofree char *path = out_dir ? kq_save_tensor(out_dir, named->name, &tensor, err) : NULL;
     json_t *content = out_dir   ? kq_json_of_text(path)
                       : in_full ? list_values(&tensor, 0, &(size_t){0})
                                 : preview_values(&tensor);

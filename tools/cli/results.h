@@ -7,9 +7,6 @@
 extern const kq_option kq_out_options[];
 const char *kq_cli_out_dir(void); /* NULL if it was not given */
 
-/* Writes DIR/NAME.npy, and gives that path for g_free. */
-char *kq_cli_save_tensor(const char *dir, const kernq_output *named, kq_error *err);
-
 /* Saves the tensors that a reply has under `key` as OUT/NAME.npy, or without --out shows their
  * values. With --json that adds them to `report` and prints it; otherwise it prints a table. */
 bool kq_cli_show_tensors_in(kq_cli *cli, const kq_value *reply, json_t *report, const char *key,

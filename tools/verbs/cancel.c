@@ -1,5 +1,5 @@
 #include "tools/cli/print.h"
-#include "tools/cli/selection.h"
+#include "tools/cli/query.h"
 #include "tools/verbs/verbs.h"
 
 static const kq_column columns[] = {{"job", "id", KQ_CELL_NUMBER}, {"status", "status"}, {0}};

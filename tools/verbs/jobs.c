@@ -2,7 +2,7 @@
 
 #include "tools/cli/offline.h"
 #include "tools/cli/overview.h"
-#include "tools/cli/selection.h"
+#include "tools/cli/query.h"
 #include "tools/verbs/verbs.h"
 
 static uint64_t limit = 50;
@@ -74,6 +74,6 @@ const kq_verb kq_verb_jobs = {
     .summary = "List jobs, newest first, with why each waits or failed",
     .example = "kernq jobs --status failed --since 1h",
     .options = {kq_filter_options, options, kq_horizon_options},
-    .inspects = true,
+    .works_offline = true,
     .run = run,
 };

@@ -78,7 +78,7 @@ static bool run(kq_cli *cli, kq_error *err)
 {
     bool reads_to_end = cursor.given && !limit;
     size_t count;
-    if ((!follows && !kq_cli_inspect_if_down(cli, err)) ||
+    if ((!follows && !kq_cli_view_if_down(cli, err)) ||
         !print_page(cli, limit ? limit : 20, &count, err))
         return false;
     while ((follows || (reads_to_end && count > 0)) && fflush(stdout) == 0) {

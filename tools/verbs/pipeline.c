@@ -145,7 +145,7 @@ const kq_verb kq_verb_pipeline_list = {
     .usage = "",
     .summary = "List the stored versions",
     .example = "kernq pipeline list",
-    .inspects = true,
+    .works_offline = true,
     .run = list,
 };
 
@@ -157,6 +157,6 @@ const kq_verb kq_verb_pipeline_show = {
     .summary = "Show what a pipeline takes and gives",
     .details = "With --json, the whole definition.",
     .example = "kernq pipeline show score",
-    .inspects = true,
+    .works_offline = true,
     .run = show,
 };

@@ -32,7 +32,7 @@ static bool run(kq_cli *cli, kq_error *err)
         given.wait_ms = KERNQ_FOREVER;
     if (!check_usage(cli, err) ||
         !kq_cli_parse_ids((const char *const *)cli->arguments, ids, err) ||
-        (!given.wait_ms && !kq_cli_inspect_if_down(cli, err)))
+        (!given.wait_ms && !kq_cli_view_if_down(cli, err)))
         return false;
     if (given.group)
         return kq_bulk_collect(cli, &given, err);

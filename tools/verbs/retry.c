@@ -1,5 +1,5 @@
 #include "tools/cli/print.h"
-#include "tools/cli/selection.h"
+#include "tools/cli/query.h"
 #include "tools/verbs/verbs.h"
 
 static void report(const kq_cli *cli, json_t *new_ids)

@@ -112,6 +112,6 @@ const kq_verb kq_verb_show = {
     .summary = "Show a job's timeline, why it waits and its place in line",
     .example = "kernq show 42",
     .options = {options, kq_out_options, kq_horizon_options},
-    .inspects = true,
+    .works_offline = true,
     .run = run,
 };

@@ -21,14 +21,14 @@ static const kq_column broker_columns[] = {
 
 static void name_source(const kq_cli *cli, json_t *status)
 {
-    if (cli->inspector) {
+    if (cli->viewer) {
         json_object_set_new(status, "dir", kq_json_of_text(cli->dir));
         json_object_set(status, "as_of_ms", json_object_get(status, "at_ms"));
         json_object_set(status, "as_of_event", json_object_get(status, "event"));
     } else {
         json_object_set_new(status, "endpoint", kq_json_of_text(cli->endpoint));
     }
-    if (cli->inspector || kq_cli_has_own_endpoint(cli))
+    if (cli->viewer || kq_cli_has_own_endpoint(cli))
         json_object_set_new(status, "disk_free_bytes",
                             kq_json_of_number(kq_disk_free_bytes(cli->dir), true));
 }
@@ -47,7 +47,7 @@ static bool run(kq_cli *cli, kq_error *err)
     kq_print_record(broker_columns, status);
     putchar('\n');
     kq_overview_print(kq_queue_columns, json_object_get(status, "queues"));
-    if (cli->inspector)
+    if (cli->viewer)
         return true;
     putchar('\n');
     kq_overview_print(kq_worker_columns, json_object_get(status, "workers"));
@@ -60,6 +60,6 @@ const kq_verb kq_verb_status = {
     .summary = "Show the broker, its queues and its workers",
     .example = "kernq status --at 14:05",
     .options = {kq_horizon_options},
-    .inspects = true,
+    .works_offline = true,
     .run = run,
 };

@@ -146,7 +146,7 @@ const kq_verb kq_verb_streams = {
     .details = "For one stream: kernq streams show|get|set|reset|adopt|close PIPELINE STREAM",
     .example = "kernq streams gru",
     .options = {list_options, kq_horizon_options},
-    .inspects = true,
+    .works_offline = true,
     .run = list,
 };
 
@@ -155,7 +155,7 @@ const kq_verb kq_verb_streams_show = {
     ONE_STREAM,
     .summary = "Show one stream",
     .example = "kernq streams show gru user-17",
-    .inspects = true,
+    .works_offline = true,
     .run = show,
 };
 

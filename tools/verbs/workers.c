@@ -78,7 +78,7 @@ const kq_verb kq_verb_workers = {
     .usage = "",
     .summary = "List the workers with their devices, memory, use and graph hits",
     .example = "kernq workers --json",
-    .inspects = true,
+    .works_offline = true,
     .run = list,
 };
 

@@ -1,4 +1,4 @@
-#include "tools/cli/selection.h"
+#include "tools/cli/query.h"
 
 #include <stdio.h>
 #include <unistd.h>

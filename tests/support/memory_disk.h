@@ -8,10 +8,10 @@
 typedef struct {
     kq_storage storage;
     GPtrArray *blocks;
-} sim_disk;
+} memory_disk;
 
-void sim_disk_init(sim_disk *disk);
-void sim_disk_clear(sim_disk *disk);
+void memory_disk_init(memory_disk *disk);
+void memory_disk_clear(memory_disk *disk);
 
 /* As a broker that starts now would see it. */
-kq_storage *sim_disk_open(sim_disk *disk);
+kq_storage *memory_disk_open(memory_disk *disk);

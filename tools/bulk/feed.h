@@ -9,25 +9,25 @@ typedef struct {
     kq_cli_inputs inputs;
 } kq_bulk_job;
 
-typedef struct kq_source kq_source;
+typedef struct kq_feed kq_feed;
 
-struct kq_source {
+struct kq_feed {
     char *path;
     size_t count;
     GPtrArray *names; /* of the rows; NULL if they go by their numbers */
 
-    bool (*fill)(const kq_source *source, size_t row, kq_bulk_job *draft, kq_error *err);
-    char *(*locate)(const kq_source *source, size_t row); /* in words; for g_free */
-    void (*clear)(kq_source *source);
+    bool (*fill)(const kq_feed *feed, size_t row, kq_bulk_job *draft, kq_error *err);
+    char *(*locate)(const kq_feed *feed, size_t row); /* in words; for g_free */
+    void (*clear)(kq_feed *feed);
 };
 
 /* The .npy and .wav files of a folder in natural order, as the input of that name. */
-kq_source *kq_source_of_folder(const char *input, const char *path, kq_error *err);
+kq_feed *kq_feed_of_folder(const char *input, const char *path, kq_error *err);
 
 /* The slices of a .npy file along its first axis. */
-kq_source *kq_source_of_rows(const char *input, const char *path, kq_error *err);
+kq_feed *kq_feed_of_rows(const char *input, const char *path, kq_error *err);
 
 /* The lines of a JSON Lines file. `declared`, the pipeline's inputs, must outlive it. */
-kq_source *kq_source_of_lines(const char *path, const json_t *declared, kq_error *err);
+kq_feed *kq_feed_of_lines(const char *path, const json_t *declared, kq_error *err);
 
-void kq_source_free(kq_source *source);
+void kq_feed_free(kq_feed *feed);

@@ -4,11 +4,11 @@
 
 #include "broker/core.h"
 
-typedef struct kq_inspector kq_inspector;
+typedef struct kq_viewer kq_viewer;
 
 /* Safe beside a live broker. A folder with no journal is KQ_ERR_NOT_FOUND. */
-kq_inspector *kq_inspector_open(const char *dir, kq_horizon horizon, kq_error *err);
-void kq_inspector_close(kq_inspector *inspector); /* Accepts NULL. */
+kq_viewer *kq_viewer_open(const char *dir, kq_horizon horizon, kq_error *err);
+void kq_viewer_close(kq_viewer *viewer); /* Accepts NULL. */
 
 /* Replaces `reply` with what a broker would have sent, a refusal included. Nothing waits. */
-void kq_inspector_ask(kq_inspector *inspector, kq_bytes request, kq_buffer *reply);
+void kq_viewer_ask(kq_viewer *viewer, kq_bytes request, kq_buffer *reply);

@@ -1,9 +1,9 @@
-#include "tests/simulator/disk.h"
+#include "tests/support/memory_disk.h"
 
 static bool disk_read(kq_storage *storage, kq_address address, kq_block_kind kind, void *out,
                       size_t *size, kq_error *err G_GNUC_UNUSED)
 {
-    const sim_disk *disk = (sim_disk *)storage;
+    const memory_disk *disk = (memory_disk *)storage;
     const kq_block *block = disk->blocks->pdata[kq_address_block(address) - KQ_FIRST_BLOCK];
     size_t offset = kq_address_offset(address);
     *size = block->kind == kind && offset < block->size ? MIN(*size, block->size - offset) : 0;
@@ -14,7 +14,7 @@ static bool disk_read(kq_storage *storage, kq_address address, kq_block_kind kin
 static bool disk_write(kq_storage *storage, kq_block *const *blocks, size_t count,
                        kq_error *err G_GNUC_UNUSED)
 {
-    sim_disk *disk = (sim_disk *)storage;
+    memory_disk *disk = (memory_disk *)storage;
     for (size_t i = 0; i < count; i++) {
         kq_block *copy = g_malloc(sizeof *copy + blocks[i]->size);
         *copy = *blocks[i];
@@ -27,14 +27,14 @@ static bool disk_write(kq_storage *storage, kq_block *const *blocks, size_t coun
 
 static uint64_t disk_size_bytes(kq_storage *storage)
 {
-    return (uint64_t)((sim_disk *)storage)->blocks->len * KQ_BLOCK_BYTES;
+    return (uint64_t)((memory_disk *)storage)->blocks->len * KQ_BLOCK_BYTES;
 }
 
 static void disk_close(kq_storage *storage G_GNUC_UNUSED)
 {
 }
 
-void sim_disk_init(sim_disk *disk)
+void memory_disk_init(memory_disk *disk)
 {
     disk->storage = (kq_storage){.id = 1,
                                  .read = disk_read,
@@ -44,12 +44,12 @@ void sim_disk_init(sim_disk *disk)
     disk->blocks = g_ptr_array_new_with_free_func(g_free);
 }
 
-void sim_disk_clear(sim_disk *disk)
+void memory_disk_clear(memory_disk *disk)
 {
     g_ptr_array_unref(disk->blocks);
 }
 
-kq_storage *sim_disk_open(sim_disk *disk)
+kq_storage *memory_disk_open(memory_disk *disk)
 {
     disk->storage.end_block = KQ_FIRST_BLOCK + disk->blocks->len;
     return &disk->storage;
