@@ -69,9 +69,9 @@ static void prepend_event(GArray *addresses, kq_address address)
 }
 
 /* Each outcome and return points at the lease that it ended, and at the return before it. */
-static bool trace_back(kq_call *call, uint64_t id, GArray *addresses, kq_error *err)
+static bool trace_back(kq_core *core, uint64_t id, kq_collection *map, GArray *addresses,
+                       kq_error *err)
 {
-    kq_core *core = call->core;
     const kq_job *job = kq_job_find(core, id);
     kq_job_entry entry = kq_ledger_job(core->ledger, id);
     prepend_event(addresses, job && job->lease ? job->lease->event : 0);
@@ -81,7 +81,7 @@ static bool trace_back(kq_call *call, uint64_t id, GArray *addresses, kq_error *
             return false;
         bool is_outcome = event.type == KQ_EVENT_FINISHED;
         if (is_outcome)
-            describe_outcome(core, &event.finished, &call->reply);
+            describe_outcome(core, &event.finished, map);
         prepend_event(addresses, address);
         prepend_event(addresses, is_outcome ? event.finished.lease : event.returned.lease);
         address = is_outcome ? event.finished.returned : event.returned.previous;
@@ -90,20 +90,20 @@ static bool trace_back(kq_call *call, uint64_t id, GArray *addresses, kq_error *
     return true;
 }
 
-static bool describe_timeline(kq_call *call, uint64_t id, kq_error *err)
+static bool describe_timeline(kq_core *core, uint64_t id, kq_collection *job, kq_error *err)
 {
     g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(kq_address));
-    if (!trace_back(call, id, addresses, err))
+    if (!trace_back(core, id, job, addresses, err))
         return false;
-    kq_collection timeline = kq_begin_array(kq_key(&call->reply, "timeline"));
+    kq_collection timeline = kq_begin_array(kq_key(job, "timeline"));
     int64_t previous_us = 0;
     for (guint i = 0; i < addresses->len; i++) {
         kq_event event;
-        if (!kq_journal_read(call->core->journal, g_array_index(addresses, kq_address, i), 0,
-                             &event, err))
+        if (!kq_journal_read(core->journal, g_array_index(addresses, kq_address, i), 0, &event,
+                             err))
             return false;
         kq_collection map = kq_begin_map(kq_item(&timeline));
-        kq_describe_event(call->core, &event, &map);
+        kq_describe_event(core, &event, &map);
         if (i > 0)
             kq_put_span_ms(&map, event.type == KQ_EVENT_LEASED ? "waited_ms" : "took_ms",
                            event.time_us - previous_us);
@@ -118,10 +118,11 @@ bool kq_handle_job(kq_call *call, kq_error *err)
     if (!read_acceptance(call, &event, err))
         return false;
     uint64_t id = event.accepted.id;
-    describe_terms(&event.accepted, &call->reply);
-    describe_place(call->core, kq_job_find(call->core, id), &call->reply);
-    return kq_summarise_job(call->core, &event, &call->reply, err) &&
-           describe_timeline(call, id, err);
+    kq_collection job = kq_begin_map(kq_key(&call->reply, "job"));
+    describe_terms(&event.accepted, &job);
+    describe_place(call->core, kq_job_find(call->core, id), &job);
+    return kq_summarise_job(call->core, &event, &job, err) &&
+           describe_timeline(call->core, id, &job, err);
 }
 
 static bool is_linked(const kq_port *port, kq_bytes links)

@@ -125,6 +125,11 @@ const kq_value *stage_ask(stage *self, const char *format, ...)
     return ask(self, parse(text));
 }
 
+const kq_value *stage_show(stage *self, uint64_t id)
+{
+    return value_at(stage_ask(self, "{'op': 'job', 'id': %" G_GUINT64_FORMAT "}", id), "job");
+}
+
 uint64_t stage_submit(stage *self, const char *pipeline, const char *queue, size_t count,
                       const char *fields)
 {

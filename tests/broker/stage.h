@@ -54,6 +54,9 @@ void stage_pass(stage *self, int64_t span_us);
 /* Sends a request, written as JSON with ' for ". The reply lasts until the next. */
 const kq_value *stage_ask(stage *self, const char *format, ...) KQ_PRINTF(2);
 
+/* What the `job` request says of it. */
+const kq_value *stage_show(stage *self, uint64_t id);
+
 /* Submits copies of a job with these fields, and gives the first id. */
 uint64_t stage_submit(stage *self, const char *pipeline, const char *queue, size_t count,
                       const char *fields);

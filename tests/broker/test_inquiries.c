@@ -93,13 +93,12 @@ static void a_timeline_has_each_attempt_with_its_worker_batch_and_times(void **s
     stage_worker *worker = stage_add_worker(self, "", 0);
     stage_finish(self, worker, KQ_VERDICT_NO_ROOM, 1000);
     stage_pass(self, 100 * KQ_MS);
-    assert_string_equal(text_at(stage_ask(self, "{'op': 'job', 'id': 2}"), "timeline.3.type"),
-                        "leased");
+    assert_string_equal(text_at(stage_show(self, 2), "timeline.3.type"), "leased");
     while (worker->batches.length > 0)
         stage_finish(self, worker, KQ_VERDICT_DONE, 5000);
     stage_restart(self);
 
-    const kq_value *job = stage_ask(self, "{'op': 'job', 'id': 2}");
+    const kq_value *job = stage_show(self, 2);
     assert_int_equal(number_at(job, "attempts"), 2);
     assert_int_equal(number_at(job, "timeline.1.waited_ms"), 2000);
     assert_int_equal(number_at(job, "timeline.1.worker"), worker->id);
@@ -116,7 +115,7 @@ static void a_place_far_back_in_line_is_still_told(void **state)
     stage *self = *state;
     stage_submit(self, "plain", "q", 50000, "");
     stage_submit(self, "plain", "q", 50000, "");
-    assert_int_equal(number_at(stage_ask(self, "{'op': 'job', 'id': 90001}"), "ahead"), 90000);
+    assert_int_equal(number_at(stage_show(self, 90001), "ahead"), 90000);
 }
 
 TEST(each_value_falls_in_the_first_bucket_that_can_hold_it)

@@ -1,6 +1,4 @@
 /* Which job runs where and when. */
-#include <inttypes.h>
-
 #include "common/clock.h"
 #include "common/limits.h"
 #include "tests/broker/stage.h"
@@ -9,7 +7,7 @@
 
 static const char *field_of(stage *self, uint64_t id, const char *field)
 {
-    return text_at(stage_ask(self, "{'op': 'job', 'id': %" PRIu64 "}", id), field);
+    return text_at(stage_show(self, id), field);
 }
 
 #define assert_status(self, id, status) assert_string_equal(field_of(self, id, "status"), status)
@@ -83,8 +81,7 @@ static void higher_priorities_go_first_and_equal_ones_in_order(void **state)
     uint64_t high = stage_submit(self, "plain", "q", 1, "'priority': 7");
     const uint64_t order[] = {high, older, younger, low};
     for (size_t i = 0; i < G_N_ELEMENTS(order); i++)
-        assert_int_equal(
-            number_at(stage_ask(self, "{'op': 'job', 'id': %" PRIu64 "}", order[i]), "ahead"), i);
+        assert_int_equal(number_at(stage_show(self, order[i]), "ahead"), i);
     stage_worker *worker = stage_add_worker(self, WITH_FFT, 0);
     for (size_t i = 0; i < G_N_ELEMENTS(order); i++)
         assert_int_equal(stage_finish(self, worker, KQ_VERDICT_DONE, 10).first_job, order[i]);

@@ -54,4 +54,4 @@ def test_a_reader_that_stops_costs_little_and_loses_nothing(queue):
     assert outputs_of(queue.wire.run("scale", [job({"x": floats(4)})])[0])["y"] == 8
     assert private_bytes(queue.broker.pid) < idle_bytes + 200 * MIB  # of the 600 MiB that it owes
     for ref in refs:
-        assert slow.reply(ref)["results"][0]["outputs"]["y"]["data"][-4:] == (x[-1] * 2).tobytes()
+        assert slow.reply(ref)["results"][0]["outputs"]["y"]["data"][-4:] == (x[-1:] * 2).tobytes()

@@ -354,7 +354,7 @@ static void learn(sim_producer *producer, const request *asked, const kq_value *
             learn_result(producer, job_at(producer, asked->first + i), &results->via.array.ptr[i]);
     }
     if (asked->kind == SHOW)
-        learn_summary(producer, job_at(producer, asked->first), reply);
+        learn_summary(producer, job_at(producer, asked->first), kq_value_find(reply, "job"));
     if (asked->kind == LIST)
         learn_summary(producer, job_at(producer, asked->first),
                       kq_value_find(reply, "jobs")->via.array.ptr);

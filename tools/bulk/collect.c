@@ -63,8 +63,9 @@ static void note_job(const kq_value *job, void *data)
         self->pipeline = kq_bytes_to_string(pipeline);
     self->has_several_pipelines |= !kq_bytes_is(pipeline, self->pipeline);
 
-    void *place = GSIZE_TO_POINTER(self->ids->len);
+    void *place;
     if (!g_hash_table_steal_extended(self->retried, GSIZE_TO_POINTER(id), NULL, &place)) {
+        place = GSIZE_TO_POINTER(self->ids->len);
         g_array_set_size(self->ids, self->ids->len + 1);
         if (self->options->splits)
             g_ptr_array_add(self->folders, name_folder(self->options->group, job));

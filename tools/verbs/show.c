@@ -94,7 +94,8 @@ static bool run(kq_cli *cli, kq_error *err)
     if (shows_inputs || kq_cli_out_dir())
         return show_inputs(cli, id, err);
     kq_pack_uint(kq_key(kq_cli_begin(cli, "job"), "id"), id);
-    json_auto_t *job = kq_cli_ask_json(cli, err);
+    json_auto_t *reply = kq_cli_ask_json(cli, err);
+    json_t *job = json_object_get(reply, "job");
     if (!job)
         return false;
     if (cli->json)
