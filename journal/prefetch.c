@@ -3,12 +3,11 @@
 
 #include <fcntl.h>
 #include <glib.h>
-#include <glob.h>
-#include <stdbool.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/limits.h"
+#include "journal/segment.h"
+#include "journal/segments.h"
 
 enum {
     THREADS = 4,
@@ -53,31 +52,26 @@ static void read_chunk(void *task, void *data)
     close(fd);
 }
 
-/* A file is named for its first block, with enough zeros that the names sort. */
-static void list_files(GArray *files, const char *dir, uint64_t end_block)
+static void list_files(GArray *files, kq_storage *segments)
 {
-    g_autofree char *pattern = g_build_filename(dir, "journal", "*.mdb", NULL);
-    glob_t paths = {0};
+    g_autoptr(GArray) spans = kq_segments_list(segments);
     uint64_t chunk = 0;
-    glob(pattern, 0, NULL, &paths);
-    for (size_t i = 0; i < paths.gl_pathc; i++) {
-        const char *path = paths.gl_pathv[i];
-        uint64_t first_block = g_ascii_strtoull(strrchr(path, '/') + 1, NULL, 10);
-        struct stat status;
-        if (first_block >= end_block || stat(path, &status) != 0)
-            continue;
-        g_array_append_vals(files, &(file){g_strdup(path), first_block, chunk}, 1);
-        chunk += status.st_size / CHUNK_BYTES + 1;
+    for (size_t i = 0; i < spans->len; i++) {
+        const kq_segment_span *span = &g_array_index(spans, kq_segment_span, i);
+        file next = {kq_segment_path(kq_segments_folder(segments), &span->name),
+                     span->name.first_block, chunk};
+        g_array_append_val(files, next);
+        chunk += span->size_bytes / CHUNK_BYTES + 1;
     }
-    g_array_append_vals(files, &(file){NULL, end_block, chunk}, 1);
-    globfree(&paths);
+    file end = {NULL, segments->end_block, chunk};
+    g_array_append_val(files, end);
 }
 
-kq_prefetcher *kq_prefetcher_new(const char *dir, uint64_t end_block)
+kq_prefetcher *kq_prefetcher_new(kq_storage *segments)
 {
     kq_prefetcher *self = g_new0(kq_prefetcher, 1);
     self->files = g_array_new(false, false, sizeof(file));
-    list_files(self->files, dir, end_block);
+    list_files(self->files, segments);
     self->pool = g_thread_pool_new(read_chunk, self, THREADS, true, NULL);
     return self;
 }

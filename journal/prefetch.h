@@ -2,12 +2,12 @@
  * thread that faults its way through a map gets a small part of what a disk can give. */
 #pragma once
 
-#include <stdint.h>
+#include "journal/storage.h"
 
 typedef struct kq_prefetcher kq_prefetcher;
 
-/* Only a hint, so nothing can fail. `end_block` is the journal's. */
-kq_prefetcher *kq_prefetcher_new(const char *dir, uint64_t end_block);
+/* For the files that `segments` has now. It is only a hint, so nothing can fail. */
+kq_prefetcher *kq_prefetcher_new(kq_storage *segments);
 void kq_prefetcher_free(kq_prefetcher *prefetcher); /* Accepts NULL. */
 
 /* The scan has come to this block. */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/record.h"
-#include "common/status.h"
+#include "journal/event.h"
 
 #define KQ_MAX_CUED_VERSIONS 64
 
@@ -57,6 +57,10 @@ typedef struct {
     kq_bytes state;
     uint64_t state_before;
     uint64_t state_after;
+
+    bool is_stored; /* only inside the reader: `inputs` and `outputs` are yet to be loaded */
+    kq_payload stored_inputs;
+    kq_payload stored_outputs;
 } kq_job_cue;
 
 typedef struct {

@@ -206,7 +206,7 @@ static bool visit_outcome(walk *self, const kq_event *event, kq_error *err)
         (selection->stream && finished->status == KQ_DONE && finished->position == 0))
         return true;
     if (!kq_history_complete(self->history, event, &self->job, err))
-        return false;
+        return err->code == KQ_ERR_NOT_FOUND; /* it was pruned or erased */
     return !kq_selection_takes_line(selection, self->job.version->signature,
                                     self->job.accepted.stream) ||
            self->visitor.take(&self->job, self->visitor.data, err);

@@ -158,7 +158,7 @@ static bool follow_step(kq_lineage *self, const kq_event *event, kq_error *err)
     if (event->finished.state_after == 0)
         return true;
     if (!kq_history_complete(self->history, event, &self->job, err))
-        return false;
+        return err->code == KQ_ERR_NOT_FOUND;
     set_standing(self, self->job.version, self->job.accepted.stream,
                  (standing){event->finished.state_after, event->address, event->address});
     return true;

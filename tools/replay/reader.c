@@ -3,8 +3,11 @@
 #include <inttypes.h>
 
 #include "common/limits.h"
+#include "journal/readahead.h"
 #include "journal/seek.h"
+#include "tools/replay/conveyor.h"
 #include "tools/replay/lineage.h"
+#include "tools/replay/loader.h"
 
 #define DEFAULT_MAX_SLOTS 131072
 #define MAX_STATE_BYTES (1024 * KQ_MIB)
@@ -25,8 +28,7 @@ typedef struct {
     GArray *digests;   /* of the state in each slot */
     size_t state_bytes;
 
-    kq_buffer inputs;
-    kq_buffer outputs;
+    kq_loader loader; /* for jobs with links */
     kq_buffer state;
     kq_buffer links;
 } reader;
@@ -96,40 +98,22 @@ static bool resolve_links(reader *self, kq_bytes links, kq_error *err)
     return true;
 }
 
-static bool load_data(reader *self, const kq_past_job *job, kq_error *err)
+static bool load_linked(reader *self, const kq_past_job *job, kq_job_cue *told, kq_error *err)
 {
-    kq_bytes links = job->finished.links;
-    if (job->finished.status != KQ_DONE) {
-        self->links.size = 0;
-        if (!resolve_links(self, job->accepted.links, err))
-            return false;
-        links = kq_buffer_bytes(&self->links);
-    }
-    size_t size = job->accepted.inputs.size;
-    for (size_t i = 0; i < kq_link_count(links); i++)
-        size += kq_link_at(links, i).size;
-    self->inputs.size = 0;
-    return kq_journal_load_inputs(kq_history_journal(self->history), &job->accepted.inputs, links,
-                                  kq_buffer_extend(&self->inputs, size), err) &&
-           kq_history_load(self->history, &job->finished.outputs, &self->outputs, err);
+    if (job->finished.status == KQ_DONE)
+        return kq_loader_fill(&self->loader, told, job->finished.links, err);
+    self->links.size = 0;
+    if (resolve_links(self, job->accepted.links, err))
+        return kq_loader_fill(&self->loader, told, kq_buffer_bytes(&self->links), err);
+    told->is_stored = false;
+    told->obstacle = kq_text("a job whose output it read is gone");
+    return err->code == KQ_ERR_NOT_FOUND;
 }
 
-/* Completes a cue whose place in a slot is set. Data that is gone is an obstacle, not damage. */
+/* Completes a cue whose place in a slot is set. */
 static bool cue_job(reader *self, const kq_past_job *job, kq_cue *cue, kq_error *err)
 {
     kq_job_cue *told = &cue->job;
-    if (!cue_version(self, job->version, err) || !cue_platform(self, job, err))
-        return false;
-    g_autofree char *obstacle = NULL;
-    if (told->obstacle.data || load_data(self, job, err)) {
-        told->inputs = told->obstacle.data ? (kq_bytes){0} : kq_buffer_bytes(&self->inputs);
-        told->outputs = told->obstacle.data ? (kq_bytes){0} : kq_buffer_bytes(&self->outputs);
-    } else if (err->code == KQ_ERR_NOT_FOUND) {
-        obstacle = g_utf8_make_valid(err->message, -1);
-        told->obstacle = kq_text(obstacle);
-    } else {
-        return kq_fail_in(err, "job %" PRIu64, job->finished.id);
-    }
     told->id = job->finished.id;
     told->version = job->version->number;
     told->platform = job->finished.platform;
@@ -142,7 +126,13 @@ static bool cue_job(reader *self, const kq_past_job *job, kq_cue *cue, kq_error 
     told->stream = job->accepted.stream;
     told->state_before = job->finished.state_before;
     told->state_after = job->finished.state_after;
-    return give(self, cue, err);
+    told->is_stored = !told->obstacle.data;
+    told->stored_inputs = job->accepted.inputs;
+    told->stored_outputs = job->finished.outputs;
+    if (told->is_stored && job->accepted.links.size && !load_linked(self, job, told, err))
+        return false;
+    return cue_version(self, job->version, err) && cue_platform(self, job, err) &&
+           give(self, cue, err);
 }
 
 /* --- States --------------------------------------------------------------------------------- */
@@ -249,15 +239,19 @@ static bool give_all(reader *self, kq_error *err)
     return give(self, &(kq_cue){KQ_CUE_END}, err);
 }
 
-static bool give_cues(const void *data, kq_cue_sink sink, kq_error *err)
+typedef struct {
+    const kq_reader_options *options;
+    kq_history *history;
+} reading;
+
+static bool give_unloaded(const void *data, kq_cue_sink sink, kq_error *err)
 {
-    const kq_reader_options *options = data;
-    g_autoptr(kq_history) history = kq_history_open(options->dir, err);
-    if (!history)
-        return false;
+    const kq_reader_options *options = ((const reading *)data)->options;
+    kq_history *history = ((const reading *)data)->history;
     reader self = {.options = options,
                    .sink = sink,
                    .history = history,
+                   .loader.journal = kq_history_journal(history),
                    .lineage = kq_lineage_new(history),
                    .cued_versions = g_hash_table_new(NULL, NULL),
                    .cued_platforms = g_hash_table_new(NULL, NULL),
@@ -269,10 +263,23 @@ static bool give_cues(const void *data, kq_cue_sink sink, kq_error *err)
     g_hash_table_unref(self.cued_platforms);
     g_hash_table_unref(self.slots);
     g_array_unref(self.digests);
-    kq_buffer_free(&self.inputs);
-    kq_buffer_free(&self.outputs);
+    kq_loader_clear(&self.loader);
     kq_buffer_free(&self.state);
     kq_buffer_free(&self.links);
+    return ok;
+}
+
+static bool give_cues(const void *data, kq_cue_sink sink, kq_error *err)
+{
+    const kq_reader_options *options = data;
+    g_autoptr(kq_history) history = kq_history_open(options->dir, err);
+    if (!history)
+        return false;
+    kq_loader loader = {kq_journal_share_readahead(kq_history_journal(history)), sink};
+    kq_cue_source unloaded = {give_unloaded, &(reading){options, history}};
+    bool ok = kq_convey(unloaded, kq_loader_sink(&loader), err);
+    kq_journal_close(loader.journal);
+    kq_loader_clear(&loader);
     return ok;
 }
 
