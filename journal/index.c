@@ -14,6 +14,8 @@
 
 enum {
     ARENA_BYTES = 1 << 20,
+    LARGE_BYTES = 512,
+    LARGE_BYTES_PER_CHANGE = 4,
     KEYS_LEARNED_PER_WRITE = 1 << 22
 };
 
@@ -28,6 +30,7 @@ typedef struct {
 typedef struct {
     GHashTable *entries;
     msgpack_zone *arena;
+    size_t large_bytes; /* in values of at least LARGE_BYTES */
 } table;
 
 struct kq_index {
@@ -72,6 +75,7 @@ static entry *table_find(const table *self, kq_bytes key)
 /* The arena aligns to an int only, so every size is kept a multiple of a word. */
 static void *table_allocate(table *self, size_t size)
 {
+    self->large_bytes += size >= LARGE_BYTES ? size : 0;
     return msgpack_zone_malloc(self->arena, (size + 7) & ~(size_t)7);
 }
 
@@ -239,7 +243,8 @@ void kq_index_remove(kq_index *index, kq_bytes key)
 
 size_t kq_index_change_count(const kq_index *index)
 {
-    return g_hash_table_size(index->changes.entries);
+    return g_hash_table_size(index->changes.entries) +
+           index->changes.large_bytes / LARGE_BYTES_PER_CHANGE;
 }
 
 /* ---- Scanning ---- */

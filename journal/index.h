@@ -35,7 +35,9 @@ void kq_index_scan(kq_index *index, kq_bytes prefix, kq_bytes after, size_t limi
  * anything that was read. */
 bool kq_index_check(const kq_index *index, kq_error *err);
 
-size_t kq_index_change_count(const kq_index *index); /* since the last freeze */
+/* Since the last freeze. A large value counts as many, since LMDB holds on to the memory of the
+ * largest write that it has seen. */
+size_t kq_index_change_count(const kq_index *index);
 
 /* Freezing sets the changes so far aside, still readable. Writing makes them durable, all or none,
  * and may run on another thread. Thawing then drops them from memory. */
