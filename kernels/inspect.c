@@ -55,7 +55,7 @@ static void end_step(const kq_program *program, const kq_node *node, const void 
 {
     const kq_pipeline *pipeline = program->plan->pipeline;
     const kq_step *step = &pipeline->steps[node->step];
-    g_autofree kq_tensor *tensors = g_new(kq_tensor, node->operand_count);
+    g_autofree kq_tensor *tensors = g_new0(kq_tensor, node->operand_count);
     g_autofree const char **names = g_new(const char *, step->output_count);
     for (int i = 0; i < node->operand_count; i++) {
         const kq_view *view = &node->operands[i].view;

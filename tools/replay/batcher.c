@@ -254,7 +254,7 @@ static void add_order(kq_batcher *batcher, batch *self, const kq_trial *trial, k
         order.state_bytes = (uint32_t)berth->size;
         order.flags = batcher->reads_states ? KQ_SNAPSHOT : 0;
         if (!berth->is_loaded) {
-            order.flags |= trial->state.data ? KQ_LOAD_BYTES : KQ_LOAD_INITIAL;
+            order.flags |= trial->state.size ? KQ_LOAD_BYTES : KQ_LOAD_INITIAL;
             kq_buffer_append(&self->data, trial->state.data, trial->state.size);
         }
         berth->is_loaded = true;

@@ -28,9 +28,9 @@ typedef struct {
     FILE *file;
     kq_timeline_counts *counts;
     bool has_begun;
-    int64_t offset_us;   /* from the queue's clock to the trace's */
-    GHashTable *workers; /* by id */
-    GHashTable *leases;  /* by address */
+    json_int_t offset_us; /* from the queue's clock to the trace's */
+    GHashTable *workers;  /* by id */
+    GHashTable *leases;   /* by address */
 } timeline;
 
 static void put(timeline *self, json_t *event)
@@ -99,12 +99,12 @@ static const lease *find_lease(timeline *self, const kq_past_job *job, kq_addres
         return found;
     worker *owner = find_worker(self, event.leased.worker);
     json_int_t tid = take_lane(self, owner, event.time_us, end_us);
-    put(self, json_pack("{s:s, s:s, s:s, s:I, s:I, s:I, s:I, s:{s:I, s:I}}", "ph", "X", "cat",
-                        "batch", "name", job->version->signature->name, "pid", owner->pid, "tid",
-                        tid, "ts", (json_int_t)(event.time_us + self->offset_us), "dur",
-                        (json_int_t)(end_us - event.time_us), "args", "batch",
-                        (json_int_t)event.leased.number, "jobs",
-                        (json_int_t)kq_id_count(event.leased.jobs)));
+    put(self,
+        json_pack("{s:s, s:s, s:s, s:I, s:I, s:I, s:I, s:{s:I, s:I}}", "ph", "X", "cat", "batch",
+                  "name", job->version->signature->name, "pid", owner->pid, "tid", tid, "ts",
+                  event.time_us + self->offset_us, "dur", (json_int_t)end_us - event.time_us,
+                  "args", "batch", (json_int_t)event.leased.number, "jobs",
+                  (json_int_t)kq_id_count(event.leased.jobs)));
     self->counts->batches++;
     if (g_hash_table_size(self->leases) == MAX_KNOWN_LEASES)
         g_hash_table_remove_all(self->leases);
@@ -121,7 +121,7 @@ static void put_edge(timeline *self, const kq_past_job *job, const char *name, i
     put(self,
         json_pack("{s:s, s:s, s:s, s:{s:o}, s:i, s:I, s:o*}", "ph", args ? "b" : "e", "cat", "job",
                   "name", name, "id2", "local", json_sprintf("0x%" PRIx64, job->finished.id), "pid",
-                  JOBS_PID, "ts", (json_int_t)(time_us + self->offset_us), "args", args));
+                  JOBS_PID, "ts", time_us + self->offset_us, "args", args));
 }
 
 static bool put_attempt(timeline *self, const kq_past_job *job, const char *name,
