@@ -36,7 +36,9 @@ static uint64_t least_bytes(const kq_form *form)
     const kq_layout *layout = form->layout;
     uint64_t bytes = form->version->weights.size + layout->inputs.size + layout->outputs.size +
                      layout->state.size;
-    return bytes < KQ_MIB ? 0 : bytes & UINT64_MAX << (g_bit_storage(bytes) - 3);
+    if (bytes < KQ_MIB)
+        return 0;
+    return bytes & UINT64_MAX << g_bit_storage(bytes >> 3);
 }
 
 kq_form *kq_form_get(kq_core *core, kq_version *version, const kq_dims *dims, kq_error *err)

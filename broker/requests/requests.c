@@ -180,6 +180,7 @@ void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, 
     kq_buffer out = {0};
     kq_call call = {.core = core, .caller.peer = peer, .reply.out = &out, .job_at_fault = -1};
     kq_error err;
+    err.code = KQ_OK;
     bool ok = surplus.data ? kq_fail(&err, KQ_ERR_INVALID, "expected one frame, got several")
                            : serve(&call, request, &err);
     core->meters.refusals += !ok && err.code == KQ_ERR_FULL;
