@@ -6,6 +6,7 @@
 
 struct kq_background {
     kq_chore *chore;
+    void *data;
     int wake_fd;
     GThread *thread;
     GAsyncQueue *inbox; /* the background itself, as an item, ends the thread */
@@ -20,7 +21,7 @@ static void *work(void *data)
     kq_background *background = data;
     void *item;
     while ((item = g_async_queue_pop(background->inbox)) != background) {
-        if (!background->failed && background->chore(item, &background->failure))
+        if (!background->failed && background->chore(item, background->data, &background->failure))
             background->done_count++;
         else
             background->failed = true;
@@ -29,10 +30,11 @@ static void *work(void *data)
     return NULL;
 }
 
-kq_background *kq_background_new(const char *name, kq_chore *chore, int wake_fd)
+kq_background *kq_background_new(const char *name, kq_chore *chore, void *data, int wake_fd)
 {
     kq_background *background = g_new0(kq_background, 1);
     background->chore = chore;
+    background->data = data;
     background->wake_fd = wake_fd;
     background->inbox = g_async_queue_new();
     background->thread = g_thread_new(name, work, background);

@@ -6,10 +6,10 @@
 #include "common/error.h"
 
 typedef struct kq_background kq_background;
-typedef bool kq_chore(void *item, kq_error *err);
+typedef bool kq_chore(void *item, void *data, kq_error *err);
 
 /* `wake_fd` is an eventfd that is signalled after each item. */
-kq_background *kq_background_new(const char *name, kq_chore *chore, int wake_fd);
+kq_background *kq_background_new(const char *name, kq_chore *chore, void *data, int wake_fd);
 
 /* Waits for the thread. Items that were not collected go to `free_item`, which may be NULL. */
 void kq_background_free(kq_background *background, void (*free_item)(void *));

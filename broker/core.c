@@ -4,6 +4,7 @@
 #include "broker/core/catalog.h"
 #include "broker/core/dispatch.h"
 #include "broker/core/health.h"
+#include "broker/core/history.h"
 #include "broker/core/jobs.h"
 #include "broker/core/outbox.h"
 #include "broker/core/outcomes.h"
@@ -31,6 +32,7 @@ kq_core *kq_core_recover(kq_journal *journal, kq_index *index, const kq_core_opt
     core->journal = journal;
     core->ledger = kq_ledger_new(index);
     core->options = *options;
+    core->room_bytes = UINT64_MAX;
     core->timers = g_sequence_new(NULL);
     core->tick.fire = tick;
     core->workers = g_ptr_array_new();
@@ -147,6 +149,35 @@ int64_t kq_core_step(kq_core *core)
 void kq_core_checkpoint(kq_core *core)
 {
     g_assert(kq_journal_open_bytes(core->journal) == 0);
-    core->totals.end_block = kq_journal_end(core->journal);
-    kq_ledger_freeze(core->ledger, &core->totals);
+    kq_freeze(core, kq_journal_end(core->journal));
+}
+
+uint64_t kq_core_owed_bytes(const kq_core *core)
+{
+    return core->owed_bytes;
+}
+
+void kq_core_set_room(kq_core *core, uint64_t room_bytes)
+{
+    core->room_bytes = room_bytes;
+}
+
+int64_t kq_core_time_us(const kq_core *core)
+{
+    return core->now_us;
+}
+
+uint64_t kq_core_activity(const kq_core *core)
+{
+    return 2 * core->totals.last_id - g_hash_table_size(core->jobs);
+}
+
+void kq_core_restate(kq_core *core)
+{
+    kq_restate_reach(core, core->totals.reach);
+}
+
+kq_address kq_core_erased(const kq_core *core)
+{
+    return core->totals.reach.erased;
 }

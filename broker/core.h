@@ -2,6 +2,8 @@
  * and messages for peers come out. The server and the simulator both drive it. */
 #pragma once
 
+#include <glib.h>
+
 #include "journal/index.h"
 #include "journal/journal.h"
 
@@ -14,11 +16,21 @@ typedef struct {
     int64_t wall_us;  /* stop before the first event that is later */
 } kq_horizon;
 
+/* What the journal keeps: what is younger than the age and within the size, where each is set. */
+typedef struct {
+    bool has_age;
+    int64_t age_us;
+    uint64_t bytes;
+} kq_retention;
+
 typedef struct {
     uint64_t max_jobs;
     uint64_t max_bytes;
     int64_t heartbeat_us;
     int64_t stall_us; /* with work in hand and no batch finished for this long, it is unhealthy */
+
+    kq_retention retention;
+    bool can_rewrite; /* something carries out its orders to prune and erase */
 
     bool read_only; /* it writes nothing, and refuses the requests that would */
     kq_horizon horizon;
@@ -74,3 +86,23 @@ bool kq_core_awaits(const kq_core *core, uint64_t sealed_end);
 /* Freezes the index as a checkpoint. All of the journal must be sealed, and must be durable
  * before the index is written. */
 void kq_core_checkpoint(kq_core *core);
+
+/* What unfinished jobs will yet add to the journal, and how much new work may add. */
+uint64_t kq_core_owed_bytes(const kq_core *core);
+void kq_core_set_room(kq_core *core, uint64_t room_bytes);
+
+/* ---- For whoever rewrites the journal's files ---- */
+
+int64_t kq_core_time_us(const kq_core *core);
+uint64_t kq_core_activity(const kq_core *core); /* changes when a job comes or ends */
+void kq_core_restate(kq_core *core);            /* journals an event that changes nothing */
+bool kq_core_has_orders(const kq_core *core);   /* that someone waits for */
+
+/* Takes an operator's order to prune, if there is one. kq_core_pruned answers it. */
+bool kq_core_take_prune_order(kq_core *core, kq_retention *retention);
+void kq_core_pruned(kq_core *core, uint64_t freed_bytes, const kq_error *failure);
+
+/* The last erasure whose bytes are still in the files, or 0; and the tidy extents of all such. */
+kq_address kq_core_erased(const kq_core *core);
+GArray *kq_core_erased_extents(kq_core *core, kq_error *err);
+void kq_core_scrubbed(kq_core *core, kq_address erased, const kq_error *failure);

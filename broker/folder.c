@@ -27,7 +27,7 @@ static int take_lock(const char *lock_path, const char *subject, kq_error *err)
 
 static bool holds_only_our_files(const char *dir)
 {
-    static const char *const prefixes[] = {"broker.", "index.mdb", "journal"};
+    static const char *const prefixes[] = {"broker.", "index.", "journal", "reserve"};
     g_autoptr(GDir) listing = g_dir_open(dir, 0, NULL);
     const char *name = NULL;
     while (listing && (name = g_dir_read_name(listing))) {

@@ -76,6 +76,14 @@ static bool serve(server *self, const kq_server_options *options, const char *en
     return true;
 }
 
+static uint64_t choose_segment_bytes(const kq_server_options *options)
+{
+    if (options->segment_bytes)
+        return options->segment_bytes;
+    return options->retention.bytes ? MIN(DEFAULT_SEGMENT_BYTES, options->retention.bytes / 8)
+                                    : DEFAULT_SEGMENT_BYTES;
+}
+
 bool kq_server_run(const kq_server_options *options, kq_error *err)
 {
     g_autofree char *endpoint =
@@ -85,16 +93,16 @@ bool kq_server_run(const kq_server_options *options, kq_error *err)
         .max_bytes = options->max_bytes ? options->max_bytes : DEFAULT_MAX_BYTES,
         .heartbeat_us = options->heartbeat_us ? options->heartbeat_us : KQ_DEFAULT_HEARTBEAT_US,
         .stall_us = options->stall_us ? options->stall_us : DEFAULT_STALL_US,
+        .retention = options->retention,
+        .can_rewrite = true,
     };
-    uint64_t segment_bytes =
-        options->segment_bytes ? options->segment_bytes : DEFAULT_SEGMENT_BYTES;
     if (!kq_endpoint_path(endpoint, err))
         return false;
     server self = {.signal_fd = kq_signals_open(false, err)};
     if (self.signal_fd < 0)
         return false;
     kq_keep_freed_memory();
-    self.store = kq_store_open(options->dir, segment_bytes, &limits, err);
+    self.store = kq_store_open(options->dir, choose_segment_bytes(options), &limits, err);
     bool ok = self.store && serve(&self, options, endpoint, err);
     kq_router_close(self.router);
     kq_store_close(self.store);

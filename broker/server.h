@@ -1,9 +1,7 @@
 /* The broker as a process: the socket, the journal's threads and the clock around the core. */
 #pragma once
 
-#include <stdint.h>
-
-#include "common/error.h"
+#include "broker/core.h"
 
 typedef struct {
     const char *dir;      /* made if it is missing */
@@ -12,9 +10,11 @@ typedef struct {
     /* 0 picks the default for each of these. */
     uint64_t max_jobs;      /* unfinished jobs; 10 million */
     uint64_t max_bytes;     /* of their inputs; 256 GiB */
-    uint64_t segment_bytes; /* 1 GiB */
+    uint64_t segment_bytes; /* 1 GiB, or an eighth of the size to retain if that is less */
     int64_t heartbeat_us;   /* 500 ms; a worker is lost after ten without one */
     int64_t stall_us;       /* 60 s; see kq_core_options */
+
+    kq_retention retention; /* all zero keeps everything */
 
     void (*on_ready)(void *data); /* called once it listens; may be NULL */
     void *data;

@@ -6,6 +6,7 @@
 
 #include "broker/background.h"
 #include "broker/folder.h"
+#include "broker/upkeep.h"
 #include "common/clock.h"
 #include "common/limits.h"
 #include "common/log.h"
@@ -16,10 +17,9 @@
 #define BEHIND_BYTES (32 * KQ_MIB)
 #define CHECKPOINT_US (2 * KQ_SECOND)
 
-enum {
-    CHECKPOINT_CHANGES = 1 << 19,
-    BEHIND_CHANGES = 1 << 21
-};
+#define CHECKPOINT_BYTES (48 * KQ_MIB)
+#define BEHIND_INDEX_BYTES (96 * KQ_MIB)
+#define WEIGH_US (10 * KQ_MS)
 
 struct kq_store {
     char *dir;
@@ -28,25 +28,38 @@ struct kq_store {
     kq_journal *journal;
     kq_index *index;
     kq_core *core;
+    kq_upkeep *upkeep;
+    kq_reserve *reserve;
+    int64_t weigh_us; /* when to look at the free space again */
 
     kq_background *committer;
     uint64_t sealed_end;
     int64_t commit_us; /* when the open blocks are due; KQ_NEVER if there are none */
 
     kq_background *indexer;
-    uint64_t frozen_end; /* the frozen index is written once this is durable; else 0 */
+    uint64_t frozen_end;     /* the frozen index is written once this is durable; else 0 */
+    uint64_t checkpoint_end; /* of the last one to be frozen */
     int64_t checkpoint_us;
+    bool index_is_damaged; /* as a write found it */
     bool flushing;
 };
 
-static bool write_commit(void *commit, kq_error *err)
+static bool write_commit(void *commit, void *data, kq_error *err)
 {
-    return kq_commit_write(commit, err);
+    const kq_store *store = data;
+    while (!kq_commit_write(commit, err))
+        if (!kq_reserve_relieve(store->reserve, err))
+            return false;
+    return true;
 }
 
-static bool write_index(void *index, kq_error *err)
+static bool write_index(void *index, void *data, kq_error *err)
 {
-    return kq_index_write(index, err);
+    const kq_store *store = data;
+    while (!kq_index_write(index, err))
+        if (!kq_reserve_relieve(store->reserve, err))
+            return false;
+    return true;
 }
 
 static void free_commit(void *commit)
@@ -70,7 +83,9 @@ static bool open_files(kq_store *store, uint64_t segment_bytes, const kq_core_op
                        kq_error *err)
 {
     bool index_damaged;
-    kq_storage *storage = kq_segments_open_writable(store->dir, segment_bytes, err);
+    store->reserve = kq_reserve_open(store->dir, err);
+    kq_storage *storage =
+        store->reserve ? kq_segments_open_writable(store->dir, segment_bytes, err) : NULL;
     if (!storage)
         return false;
     store->journal = kq_journal_new(storage);
@@ -100,13 +115,23 @@ kq_store *kq_store_open(const char *dir, uint64_t segment_bytes, const kq_core_o
     store->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (!(store->wake_fd >= 0 || kq_fail_errno(err, "eventfd")) ||
         !open_files(store, segment_bytes, options, err) || !begin_epoch(store, err)) {
+        if (err->code == KQ_ERR_CORRUPT)
+            kq_error_set(
+                err, err->code,
+                "%s\nThe journal is damaged. `kernq journal verify` lists all that is wrong. "
+                "Restore a backup, or copy what is sound with `kernq journal salvage NEW_DIR`.",
+                err->message);
         kq_store_close(store);
         return NULL;
     }
     store->sealed_end = kq_journal_end(store->journal);
     store->commit_us = KQ_NEVER;
-    store->committer = kq_background_new("kernq-journal", write_commit, store->wake_fd);
-    store->indexer = kq_background_new("kernq-index", write_index, store->wake_fd);
+    store->committer = kq_background_new("kernq-journal", write_commit, store, store->wake_fd);
+    store->indexer = kq_background_new("kernq-index", write_index, store, store->wake_fd);
+    kq_core_set_room(store->core,
+                     kq_reserve_adjust(store->reserve, kq_core_owed_bytes(store->core)));
+    store->upkeep = kq_upkeep_new(store->core, store->journal, store->index, store->reserve,
+                                  options->retention, store->wake_fd);
     return store;
 }
 
@@ -115,13 +140,15 @@ void kq_store_close(kq_store *store)
     if (!store)
         return;
     kq_error err;
+    kq_upkeep_free(store->upkeep);
     kq_background_free(store->committer, free_commit);
     kq_background_free(store->indexer, NULL);
     kq_core_free(store->core);
-    if (store->index && !kq_index_check(store->index, &err))
+    if (store->index_is_damaged || (store->index && !kq_index_check(store->index, &err)))
         kq_index_delete(store->dir); /* so that the next start rebuilds it */
     kq_index_close(store->index);
     kq_journal_close(store->journal);
+    kq_reserve_close(store->reserve);
     close(store->wake_fd);
     close(store->lock_fd);
     g_free(store->dir);
@@ -147,7 +174,7 @@ void kq_store_acknowledge(kq_store *store)
 bool kq_store_is_behind(const kq_store *store)
 {
     return kq_journal_open_bytes(store->journal) >= BEHIND_BYTES ||
-           kq_index_change_count(store->index) >= BEHIND_CHANGES;
+           kq_index_change_bytes(store->index) >= BEHIND_INDEX_BYTES;
 }
 
 static bool collect(kq_store *store, kq_error *err)
@@ -159,8 +186,10 @@ static bool collect(kq_store *store, kq_error *err)
         if (item)
             kq_commit_settle(item);
     } while (item);
-    if (!kq_background_collect(store->indexer, &item, err))
+    if (!kq_background_collect(store->indexer, &item, err)) {
+        store->index_is_damaged = err->code == KQ_ERR_CORRUPT;
         return false;
+    }
     if (item) {
         kq_index_thaw(store->index);
         store->checkpoint_us = kq_clock_us() + CHECKPOINT_US;
@@ -194,11 +223,15 @@ static bool is_indexing(const kq_store *store)
 
 static void checkpoint_if_due(kq_store *store, int64_t now_us)
 {
-    size_t changes = kq_index_change_count(store->index);
+    size_t change_bytes = kq_index_change_bytes(store->index);
+    kq_upkeep_need need = kq_upkeep_needs(store->upkeep);
     bool is_due =
-        store->flushing || changes >= CHECKPOINT_CHANGES || now_us >= store->checkpoint_us;
-    if (changes > 0 && is_due && !is_indexing(store) &&
-        kq_journal_open_bytes(store->journal) == 0) {
+        store->flushing || change_bytes >= CHECKPOINT_BYTES || now_us >= store->checkpoint_us;
+    bool is_wanted = need == KQ_NEEDS_CHECKPOINT
+                         ? store->checkpoint_end < store->sealed_end
+                         : need == KQ_NEEDS_NOTHING && is_due && change_bytes > 0;
+    if (is_wanted && !is_indexing(store) && kq_journal_open_bytes(store->journal) == 0) {
+        store->checkpoint_end = store->sealed_end;
         kq_core_checkpoint(store->core);
         store->frozen_end = store->sealed_end;
     }
@@ -208,14 +241,31 @@ static void checkpoint_if_due(kq_store *store, int64_t now_us)
     }
 }
 
+static void weigh_if_due(kq_store *store, int64_t now_us)
+{
+    if (now_us < store->weigh_us)
+        return;
+    uint64_t unwritten_bytes = kq_journal_unsettled_bytes(store->journal);
+    store->weigh_us = now_us + WEIGH_US;
+    kq_core_set_room(
+        store->core,
+        kq_reserve_adjust(store->reserve, kq_core_owed_bytes(store->core) + unwritten_bytes));
+}
+
 bool kq_store_advance(kq_store *store, int64_t *next_us, kq_error *err)
 {
     int64_t now_us = kq_clock_us();
-    if (!collect(store, err))
+    *next_us = KQ_NEVER;
+    if (!collect(store, err) ||
+        (!store->flushing &&
+         !kq_upkeep_advance(store->upkeep, is_indexing(store) ? 0 : store->checkpoint_end, next_us,
+                            err)))
         return false;
+    weigh_if_due(store, now_us);
     commit_if_due(store, now_us);
     checkpoint_if_due(store, now_us);
-    *next_us = kq_background_count(store->committer) == 0 ? store->commit_us : KQ_NEVER;
+    if (kq_background_count(store->committer) == 0)
+        *next_us = MIN(*next_us, store->commit_us);
     return true;
 }
 

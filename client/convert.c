@@ -11,7 +11,7 @@
 /* The public enumerations repeat ours, so that kernq.h stands alone. */
 G_STATIC_ASSERT((int)KERNQ_IO == (int)KQ_ERR_IO);
 G_STATIC_ASSERT((int)KERNQ_FLOAT64 + 1 == (int)KQ_DTYPE_COUNT);
-G_STATIC_ASSERT((int)KERNQ_EXPIRED + 1 == (int)KQ_STATUS_COUNT);
+G_STATIC_ASSERT((int)KERNQ_ERASED == (int)KQ_ERASED);
 G_STATIC_ASSERT(KERNQ_MAX_RANK == KQ_MAX_RANK);
 
 const char *kernq_version(void)
@@ -35,7 +35,7 @@ const char *kernq_code_name(kernq_code code)
 
 const char *kernq_status_name(kernq_status status)
 {
-    return kq_status_name(status <= KERNQ_EXPIRED ? (kq_status)status : KQ_UNKNOWN);
+    return kq_status_name(status <= KERNQ_ERASED ? (kq_status)status : KQ_UNKNOWN);
 }
 
 const kernq_tensor *kernq_result_output(const kernq_result *result, const char *name)

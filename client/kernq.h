@@ -178,6 +178,8 @@ typedef enum {
     KERNQ_FAILED,
     KERNQ_CANCELLED,
     KERNQ_EXPIRED,
+    KERNQ_PRUNED, /* these two, like KERNQ_UNKNOWN, come with nothing but the id */
+    KERNQ_ERASED,
 } kernq_status;
 
 /* Such as "done". */

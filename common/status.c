@@ -5,10 +5,10 @@
 #include "common/limits.h"
 #include "common/spelling.h"
 
-static const char *const names[KQ_STATUS_COUNT + 1] = {
+static const char *const names[KQ_ERASED + 1] = {
     [KQ_UNKNOWN] = "unknown", [KQ_QUEUED] = "queued", [KQ_RUNNING] = "running",
     [KQ_DONE] = "done",       [KQ_FAILED] = "failed", [KQ_CANCELLED] = "cancelled",
-    [KQ_EXPIRED] = "expired",
+    [KQ_EXPIRED] = "expired", [KQ_PRUNED] = "pruned", [KQ_ERASED] = "erased",
 };
 
 const char *kq_status_name(kq_status status)
@@ -18,7 +18,7 @@ const char *kq_status_name(kq_status status)
 
 kq_status kq_status_from_name(kq_bytes name)
 {
-    for (int status = KQ_QUEUED; status < KQ_STATUS_COUNT; status++)
+    for (int status = KQ_QUEUED; status <= KQ_ERASED; status++)
         if (kq_bytes_is(name, names[status]))
             return (kq_status)status;
     return KQ_UNKNOWN;
@@ -28,5 +28,7 @@ bool kq_status_parse(kq_bytes name, kq_status *status, kq_error *err)
 {
     g_autofree char *word = g_strndup(name.data, MIN(name.size, KQ_MAX_NAME_BYTES));
     *status = kq_status_from_name(name);
-    return *status != KQ_UNKNOWN || kq_refuse_name(word, names + KQ_QUEUED, KQ_ERR_INVALID, err);
+    const char *known[KQ_STATUS_COUNT] = {0};
+    memcpy(known, names + KQ_QUEUED, (KQ_STATUS_COUNT - KQ_QUEUED) * sizeof *known);
+    return kq_status_is_present(*status) || kq_refuse_name(word, known, KQ_ERR_INVALID, err);
 }

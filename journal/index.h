@@ -35,12 +35,15 @@ void kq_index_scan(kq_index *index, kq_bytes prefix, kq_bytes after, size_t limi
  * anything that was read. */
 bool kq_index_check(const kq_index *index, kq_error *err);
 
-/* Since the last freeze. A large value counts as many, since LMDB holds on to the memory of the
- * largest write that it has seen. */
-size_t kq_index_change_count(const kq_index *index);
+size_t kq_index_change_bytes(const kq_index *index); /* of memory, since the last freeze */
 
 /* Freezing sets the changes so far aside, still readable. Writing makes them durable, all or none,
  * and may run on another thread. Thawing then drops them from memory. */
 void kq_index_freeze(kq_index *index);
 bool kq_index_write(kq_index *index, kq_error *err);
 void kq_index_thaw(kq_index *index);
+
+/* Rids the file of all trace of removed entries. Copying may run on another thread. Nothing may be
+ * frozen from before it until after the adopting. */
+bool kq_index_copy(kq_index *index, kq_error *err);
+bool kq_index_adopt_copy(kq_index *index, kq_error *err);

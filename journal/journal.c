@@ -86,6 +86,14 @@ size_t kq_journal_open_bytes(const kq_journal *journal)
     return journal->open_bytes;
 }
 
+size_t kq_journal_unsettled_bytes(const kq_journal *journal)
+{
+    size_t size_bytes = 0;
+    for (size_t back = 1; back <= journal->end - journal->durable_end; back++)
+        size_bytes += ((const kq_block *)journal->recent->pdata[journal->recent->len - back])->size;
+    return size_bytes;
+}
+
 /* ---- Appending ---- */
 
 static kq_block *open_block(kq_journal *journal, kq_block_kind kind)
@@ -389,24 +397,29 @@ static bool scan_run(scanner *scan, kq_address start, kq_bytes run, kq_error *er
     }
 }
 
-/* Fetches the first run at or after `*at`, and moves `*at` to its start. One of payloads, or none,
- * comes as no bytes. */
-static bool fetch_run(kq_journal *journal, kq_address *at, kq_buffer *bytes, kq_error *err)
+/* The first run at or after `from`. Where there are no gaps, that is the next whole block. */
+static bool find_run(kq_journal *journal, kq_address from, kq_extent *run, kq_error *err)
 {
     kq_storage *storage = journal->storage;
-    kq_extent run = {kq_address_of(kq_address_block(*at + KQ_BLOCK_BYTES - 1), 0), KQ_BLOCK_BYTES,
-                     KQ_EVENT_BLOCK};
-    if (storage->has_gaps && kq_address_block(*at) < first_recent(journal)) {
-        if (!storage->seek(storage, *at, &run, err))
+    uint64_t block = kq_address_block(from + KQ_BLOCK_BYTES - 1);
+    if (storage->has_gaps && kq_address_block(from) < first_recent(journal)) {
+        if (!storage->seek(storage, from, run, err))
             return false;
-        if (run.size == 0 || kq_address_block(run.address) >= first_recent(journal))
-            run = (kq_extent){kq_address_of(first_recent(journal), 0), KQ_BLOCK_BYTES,
-                              KQ_EVENT_BLOCK};
+        block = first_recent(journal);
+        if (run->size > 0 && kq_address_block(run->address) < block)
+            return true;
     }
-    *at = run.address;
-    bytes->size = 0;
-    return run.kind != KQ_EVENT_BLOCK || kq_address_block(*at) >= journal->sealed_end ||
-           fetch_events(journal, *at, run.size, bytes, err);
+    *run = (kq_extent){kq_address_of(block, 0), KQ_BLOCK_BYTES, KQ_EVENT_BLOCK};
+    return true;
+}
+
+bool kq_journal_skip_gap(kq_journal *journal, uint64_t *block, kq_error *err)
+{
+    kq_extent run;
+    if (!find_run(journal, kq_address_of(*block, 0), &run, err))
+        return false;
+    *block = kq_address_block(run.address);
+    return true;
 }
 
 static bool scan_blocks(kq_journal *journal, uint64_t first_block, uint64_t end_block,
@@ -417,9 +430,12 @@ static bool scan_blocks(kq_journal *journal, uint64_t first_block, uint64_t end_
     bool ok = true;
     kq_address end = kq_address_of(MIN(end_block, journal->sealed_end), 0);
     for (kq_address at = kq_address_of(MAX(first_block, KQ_FIRST_BLOCK), 0); ok && at < end; at++) {
-        ok = fetch_run(journal, &at, &run, err) || fail_at(err, "block", at);
-        if (ok && run.size > 0 && at < end)
-            ok = scan_run(&scan, at, kq_buffer_bytes(&run), err);
+        kq_extent found = {at};
+        ok = find_run(journal, at, &found, err) || fail_at(err, "block", at);
+        at = found.address;
+        if (ok && at < end && found.kind == KQ_EVENT_BLOCK)
+            ok = (fetch_events(journal, at, found.size, &run, err) || fail_at(err, "block", at)) &&
+                 (run.size == 0 || scan_run(&scan, at, kq_buffer_bytes(&run), err));
     }
     kq_buffer_free(&run);
     kq_unpacker_free(&scan.unpacker);

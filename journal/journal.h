@@ -54,12 +54,16 @@ bool kq_journal_walk(kq_journal *journal, uint64_t first_block, uint64_t end_blo
                      kq_event_filter filter, kq_error *err);
 #define kq_stop_walk(err) kq_fail(err, KQ_OK, "stopped")
 
+/* Moves `block` on past any that have been pruned. */
+bool kq_journal_skip_gap(kq_journal *journal, uint64_t *block, kq_error *err);
+
 /* All that has been appended is durable once kq_journal_durable_end reaches kq_journal_end. */
 uint64_t kq_journal_end(const kq_journal *journal);
 uint64_t kq_journal_durable_end(const kq_journal *journal);
 
 /* Bytes that are in no commit yet. */
 size_t kq_journal_open_bytes(const kq_journal *journal);
+size_t kq_journal_unsettled_bytes(const kq_journal *journal); /* those, and the commits under way */
 
 typedef struct kq_commit kq_commit;
 

@@ -28,7 +28,7 @@ typedef struct {
 
     uint64_t segment_bytes; /* this and the rest are the writer's */
     uint64_t next_block;
-    atomic_bool rolling;
+    _Atomic uint64_t roll_block; /* 0 for none */
     int mark_fd;
 } segments;
 
@@ -237,11 +237,17 @@ static bool begin_segment(segments *self, kq_error *err)
     return false;
 }
 
-static bool needs_new_segment(const segments *self)
+static bool begin_segment_if_due(segments *self, kq_error *err)
 {
-    return !self->last ||
-           (self->next_block > self->last->name.first_block &&
-            (self->rolling || kq_lmdb_used_bytes(&self->last->file) >= self->segment_bytes));
+    bool rolls = self->roll_block && self->next_block >= self->roll_block;
+    bool is_due =
+        !self->last || (self->next_block > self->last->name.first_block &&
+                        (rolls || kq_lmdb_used_bytes(&self->last->file) >= self->segment_bytes));
+    if (is_due && !begin_segment(self, err))
+        return false;
+    if (rolls)
+        self->roll_block = 0;
+    return true;
 }
 
 static bool segments_write(kq_storage *storage, kq_block *const *blocks, size_t count,
@@ -249,11 +255,8 @@ static bool segments_write(kq_storage *storage, kq_block *const *blocks, size_t 
 {
     segments *self = (segments *)storage;
     g_assert(count > 0 && blocks[0]->number == self->next_block);
-    if (needs_new_segment(self)) {
-        if (!begin_segment(self, err))
-            return false;
-        self->rolling = false;
-    }
+    if (!begin_segment_if_due(self, err))
+        return false;
     g_autofree kq_run *runs = g_new(kq_run, count);
     for (size_t i = 0; i < count; i++)
         runs[i] = (kq_run){{kq_address_of(blocks[i]->number, 0), blocks[i]->size, blocks[i]->kind},
@@ -264,9 +267,14 @@ static bool segments_write(kq_storage *storage, kq_block *const *blocks, size_t 
     return kq_mark_write(self->mark_fd, self->next_block, err);
 }
 
-void kq_segments_roll(kq_storage *storage)
+void kq_segments_roll(kq_storage *storage, uint64_t block)
 {
-    ((segments *)storage)->rolling = true;
+    ((segments *)storage)->roll_block = block;
+}
+
+bool kq_segments_are_rolling(const kq_storage *storage)
+{
+    return ((const segments *)storage)->roll_block != 0;
 }
 
 bool kq_segments_replace(kq_storage *storage, const kq_segment_name *name, uint64_t end_block,

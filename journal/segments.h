@@ -31,8 +31,9 @@ typedef struct {
 /* Of kq_segment_span, in order. Release with g_array_unref. */
 GArray *kq_segments_list(kq_storage *storage);
 
-/* Has the next commit begin a new file. */
-void kq_segments_roll(kq_storage *storage);
+/* Has the first commit from that block on begin a new file; it is rolling until then. */
+void kq_segments_roll(kq_storage *storage, uint64_t block);
+bool kq_segments_are_rolling(const kq_storage *storage);
 
 /* Puts a rewritten file, which is durable under its name, in the place of those from its first
  * block up to `end_block`, and deletes them. The last file cannot be among them. */

@@ -7,6 +7,7 @@ LAYERS_kernels := kernels common
 LAYERS_broker := broker worker journal kernels common
 LAYERS_simulator := $(LAYERS_broker)
 LAYERS_worker := worker kernels common
+LAYERS_fuzz = $(LAYERS_tools)
 LAYERS_client := client common
 LAYERS_tools := tools client broker worker journal kernels common
 
@@ -24,6 +25,15 @@ $(TEST_PROGRAMS): $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o \
 	@$(LINK) $^ $(KQ_LIBS) $(TEST_LIBS) -o $@
 
 $(BUILD)/tests/worker/test_gauges: private KQ_LDFLAGS += -rdynamic
+
+$(BUILD)/tests/e2e/libfaultydisk.so: $(call objects_of,tests/e2e/disk/faulty_disk.c)
+	@mkdir -p $(@D)
+	@echo "  LINK  $@"
+	@$(LINK) -shared $^ -o $@
+
+TEST_PRODUCTS += $(BUILD)/tests/e2e/libfaultydisk.so
+
+include tests/fuzz/build.mk
 
 SANITIZED := $(BUILD)/sanitized
 

@@ -1,15 +1,16 @@
 #include "broker/core/apply.h"
 
 #include "broker/core/catalog.h"
+#include "broker/core/history.h"
 #include "broker/core/jobs.h"
+#include "broker/core/kinship.h"
 #include "broker/core/streams.h"
 
-static kq_job *unfinished_job(const kq_core *core, uint64_t id, kq_error *err)
+/* What to make of an event about a job that is not unfinished. */
+static bool pass_over(const kq_core *core, uint64_t id, kq_error *err)
 {
-    kq_job *job = kq_job_find(core, id);
-    if (!job)
-        kq_error_set(err, KQ_ERR_CORRUPT, "job %" PRIu64 " is unknown or already finished", id);
-    return job;
+    return kq_folds_gaps(core) ||
+           kq_fail(err, KQ_ERR_CORRUPT, "job %" PRIu64 " is unknown or already finished", id);
 }
 
 static void move_job(kq_core *core, kq_job *job, kq_status status, kq_address last)
@@ -21,27 +22,30 @@ static void move_job(kq_core *core, kq_job *job, kq_status status, kq_address la
     kq_ledger_move_job(core->ledger, job->id, status, last);
 }
 
-/* A retry of the job that blocks a stream takes that job's place. */
+static void open_record(kq_core *core, kq_stream *stream, uint64_t version, kq_address address)
+{
+    if (stream->record.version != 0)
+        return;
+    stream->record = (kq_stream_record){.version = version, .since = address};
+    kq_stream_save(core, stream);
+}
+
 static void join_stream(kq_core *core, kq_job *job, const kq_accepted_event *accepted)
 {
     kq_stream *stream = kq_stream_get(core, job->form->version, accepted->stream);
-    kq_stream_record *record = &stream->record;
-    if (record->version == 0) {
-        record->version = accepted->version;
+    open_record(core, stream, accepted->version, job->accepted);
+    if (accepted->goes_first && accepted->retry_of == stream->record.blocked_by) {
+        stream->record.blocked_by = 0;
         kq_stream_save(core, stream);
     }
-    if (accepted->retry_of && accepted->retry_of == record->blocked_by) {
-        record->blocked_by = 0;
-        record->first_job = job->id;
-        kq_stream_save(core, stream);
-    }
-    kq_stream_add_job(core, stream, job, job->id == record->first_job);
+    kq_stream_add_job(core, stream, job, accepted->goes_first);
 }
 
 static kq_job *enter_job(kq_core *core, const kq_event *event, kq_error *err)
 {
     const kq_accepted_event *accepted = &event->accepted;
     kq_job *job = g_slice_new(kq_job);
+    kq_queues_fill_gap(core, accepted->queue);
     if (!kq_job_init(core, job, event, err)) {
         g_slice_free(kq_job, job);
         return NULL;
@@ -53,6 +57,7 @@ static kq_job *enter_job(kq_core *core, const kq_event *event, kq_error *err)
     g_hash_table_add(core->jobs, job);
     job->queue->job_count++;
     core->queued_bytes += job->inputs.size;
+    core->owed_bytes += kq_form_owed_bytes(job->form);
     if (accepted->stream.size)
         join_stream(core, job, accepted);
     return job;
@@ -68,14 +73,16 @@ static bool apply_accepted(kq_core *core, const kq_event *event, kq_error *err)
         return false;
     core->totals.last_id = job->id;
     core->totals.counts[KQ_QUEUED]++;
+    job->form->version->job_count++;
     kq_ledger_add_job(
         core->ledger, event,
         kq_tags_of(job->queue, job->form->version->family, accepted->stream, accepted->group));
     if (accepted->key.size)
         kq_ledger_set_key(core->ledger, job->form->version->signature->name, accepted->key,
                           job->id);
-    if (accepted->retry_of)
+    if (accepted->retry_of && kq_ledger_job(core->ledger, accepted->retry_of).accepted)
         kq_ledger_set_retry(core->ledger, accepted->retry_of, job->id);
+    kq_kinship_accepted(core, accepted);
     if (core->serving)
         kq_job_admit(core, job);
     return true;
@@ -84,10 +91,11 @@ static bool apply_accepted(kq_core *core, const kq_event *event, kq_error *err)
 static bool apply_leased(kq_core *core, const kq_leased_event *leased, kq_error *err)
 {
     for (size_t i = 0; i < kq_id_count(leased->jobs); i++) {
-        kq_job *job = unfinished_job(core, kq_id_at(leased->jobs, i), err);
-        if (!job)
+        kq_job *job = kq_job_find(core, kq_id_at(leased->jobs, i));
+        if (job)
+            move_job(core, job, KQ_RUNNING, 0);
+        else if (!pass_over(core, kq_id_at(leased->jobs, i), err))
             return false;
-        move_job(core, job, KQ_RUNNING, 0);
     }
     return true;
 }
@@ -104,9 +112,9 @@ static void note_return(kq_job *job, const kq_event *event)
 
 static bool apply_returned(kq_core *core, const kq_event *event, kq_error *err)
 {
-    kq_job *job = unfinished_job(core, event->returned.id, err);
+    kq_job *job = kq_job_find(core, event->returned.id);
     if (!job)
-        return false;
+        return pass_over(core, event->returned.id, err);
     move_job(core, job, KQ_QUEUED, event->address);
     note_return(job, event);
     kq_job_withdraw(core, job);
@@ -122,8 +130,9 @@ static bool apply_step(kq_core *core, const kq_job *job, const kq_event *event, 
     if (finished->status == KQ_FAILED && !job->form->version->signature->skips_failures)
         record->blocked_by = job->id;
     if (finished->status == KQ_DONE) {
-        if (finished->position != record->position + 1 ||
-            (record->has_digest && finished->state_before != record->digest))
+        bool follows = finished->position == record->position + 1 &&
+                       (!record->has_digest || finished->state_before == record->digest);
+        if (!follows && !kq_folds_gaps(core))
             return kq_fail(err, KQ_ERR_CORRUPT, "job %" PRIu64 " breaks its stream's chain",
                            job->id);
         record->version = job->form->version->number;
@@ -148,24 +157,63 @@ static void remember_success(kq_core *core, const kq_job *job, const kq_finished
                           kq_form_hold(core, job->form)};
 }
 
+static void release_parents(kq_core *core, const kq_job *job, const kq_event *finished)
+{
+    kq_event accepted;
+    kq_error err; /* its parents then stay held, which is safe */
+    if (job->has_parents &&
+        kq_journal_read(core->journal, job->accepted, KQ_EVENT_ACCEPTED, &accepted, &err))
+        kq_kinship_finished(core, &accepted.accepted, finished);
+}
+
+static void retire_job(kq_core *core, kq_job *job, const kq_event *finished)
+{
+    kq_status status = (kq_status)finished->finished.status;
+    move_job(core, job, status, finished->address);
+    job->queue->job_count--;
+    core->queued_bytes -= job->inputs.size;
+    core->owed_bytes -= kq_form_owed_bytes(job->form);
+    release_parents(core, job, finished);
+    kq_job_announce(core, job, status);
+    g_hash_table_remove(core->jobs, job);
+    kq_job_free(core, job);
+}
+
 static bool apply_finished(kq_core *core, const kq_event *event, kq_error *err)
 {
     uint64_t status = event->finished.status;
-    kq_job *job = unfinished_job(core, event->finished.id, err);
+    kq_job *job = kq_job_find(core, event->finished.id);
     if (!job)
-        return false;
+        return pass_over(core, event->finished.id, err);
     if (status < KQ_DONE || status >= KQ_STATUS_COUNT)
         return kq_fail(err, KQ_ERR_CORRUPT, "job %" PRIu64 " has no valid outcome", job->id);
     if (job->stream && !apply_step(core, job, event, err))
         return false;
-    move_job(core, job, (kq_status)status, event->address);
-    job->queue->job_count--;
-    core->queued_bytes -= job->inputs.size;
     if (status == KQ_DONE && core->serving)
         remember_success(core, job, &event->finished);
-    kq_job_announce(core, job, (kq_status)status);
-    g_hash_table_remove(core->jobs, job);
-    kq_job_free(core, job);
+    retire_job(core, job, event);
+    return true;
+}
+
+/* In a fold, a job may seem unfinished because its outcome has already left the files. */
+static bool apply_erased(kq_core *core, const kq_event *event, kq_error *err)
+{
+    for (size_t i = 0; i < kq_id_count(event->erased.jobs); i++) {
+        uint64_t id = kq_id_at(event->erased.jobs, i);
+        kq_job *job = kq_job_find(core, id);
+        kq_event accepted;
+        if (job)
+            retire_job(core, job,
+                       &(kq_event){.address = event->address, .finished.status = KQ_CANCELLED});
+        if (!kq_ledger_job(core->ledger, id).accepted)
+            kq_ledger_forget_job(core->ledger, id, KQ_ERASED);
+        else if (kq_job_read_acceptance(core, id, &accepted, err))
+            kq_forget_job(core, &accepted.accepted, KQ_ERASED);
+        else
+            return false;
+    }
+    if (event->erased.extents.size)
+        core->totals.reach.erased = event->address;
     return true;
 }
 
@@ -185,9 +233,12 @@ static bool apply_state(kq_core *core, const kq_event *event, kq_error *err)
     if (!stream)
         return false;
     kq_stream_record *record = &stream->record;
-    if (state->position != record->position ||
-        (state->origin == KQ_STATE_SNAPSHOT && state->digest != record->digest))
+    bool fits = state->position == record->position &&
+                (state->origin != KQ_STATE_SNAPSHOT || state->digest == record->digest);
+    if (!fits && !kq_folds_gaps(core))
         return kq_fail(err, KQ_ERR_CORRUPT, "the state is not where its stream stands");
+    open_record(core, stream, state->version, event->address);
+    record->position = state->position;
     record->version = state->version;
     record->digest = state->digest;
     record->has_digest = state->origin != KQ_STATE_RESET;
@@ -241,6 +292,12 @@ bool kq_apply_event(kq_core *core, const kq_event *event, kq_error *err)
         return apply_returned(core, event, err);
     case KQ_EVENT_FINISHED:
         return apply_finished(core, event, err);
+    case KQ_EVENT_ERASED:
+        return apply_erased(core, event, err);
+    case KQ_EVENT_COMPACTED:
+        core->totals.reach = event->compacted;
+        core->totals.last_id = MAX(core->totals.last_id, event->compacted.last_id);
+        return true;
     case KQ_EVENT_STATE:
         return apply_state(core, event, err);
     case KQ_EVENT_STREAM:

@@ -5,6 +5,7 @@
 
 enum {
     KEPT_UNUSED_FORMS = 4096,
+    MAX_LOST_NUMBERS = 1 << 20,
     DEFAULT_WEIGHT = 1
 };
 
@@ -102,6 +103,27 @@ static bool refuse_number(uint64_t number, kq_error *err)
     return kq_fail(err, KQ_ERR_CORRUPT, "the number %" PRIu64 " is out of order", number);
 }
 
+/* Whether `number` is the next, once those that were lost have been passed over. */
+static bool is_next(const kq_core *core, GPtrArray *things, uint64_t number)
+{
+    if (kq_folds_gaps(core) && number > things->len && number < things->len + MAX_LOST_NUMBERS)
+        g_ptr_array_set_size(things, (int)number);
+    return number == things->len;
+}
+
+static void add_queue(kq_core *core, char *name)
+{
+    kq_queue *added = g_new(kq_queue, 1);
+    *added = (kq_queue){.number = core->queues->len, .name = name, .weight = DEFAULT_WEIGHT};
+    g_ptr_array_add(core->queues, added);
+}
+
+void kq_queues_fill_gap(kq_core *core, uint64_t number)
+{
+    while (core->queues->len <= MIN(number, KQ_MAX_QUEUES) && kq_folds_gaps(core))
+        add_queue(core, g_strdup_printf("lost-%u", core->queues->len));
+}
+
 static kq_family *family_for(kq_core *core, const char *name)
 {
     kq_family *family = g_hash_table_lookup(core->families, name);
@@ -116,7 +138,8 @@ static kq_family *family_for(kq_core *core, const char *name)
 static bool apply_pipeline(kq_core *core, const kq_event *event, kq_error *err)
 {
     const kq_pipeline_event *added = &event->pipeline;
-    if (added->version != core->versions->len || added->definition.size > KQ_MAX_DEFINITION_BYTES)
+    if (!is_next(core, core->versions, added->version) ||
+        added->definition.size > KQ_MAX_DEFINITION_BYTES)
         return refuse_number(added->version, err);
     g_autofree char *text = g_malloc(added->definition.size + 1);
     if (!kq_journal_load(core->journal, &added->definition, text, err))
@@ -130,7 +153,8 @@ static bool apply_pipeline(kq_core *core, const kq_event *event, kq_error *err)
                             .signature = kq_pipeline_signature(pipeline),
                             .definition = added->definition,
                             .weights = added->weights,
-                            .added_wall_us = event->wall_us};
+                            .added_wall_us = event->wall_us,
+                            .job_count = kq_ledger_version_jobs(core->ledger, added->version)};
     version->family = family_for(core, version->signature->name);
     g_ptr_array_add(version->family->versions, version);
     g_ptr_array_add(core->versions, version);
@@ -149,18 +173,29 @@ static bool apply_activated(kq_core *core, const kq_event *event, kq_error *err)
     return true;
 }
 
+static bool apply_retired(kq_core *core, const kq_event *event, kq_error *err)
+{
+    kq_version *version = kq_numbered(core->versions, event->retired.version);
+    if (!version)
+        return refuse_number(event->retired.version, err);
+    version->is_retired = true;
+    if (version->family->active == version)
+        version->family->active = NULL;
+    kq_ledger_set_fact(core->ledger, event, version->number);
+    return true;
+}
+
 static bool apply_queue(kq_core *core, const kq_event *event, kq_error *err)
 {
     const kq_queue_event *settings = &event->queue;
-    if (settings->number == core->queues->len) {
-        kq_queue *added = g_new0(kq_queue, 1);
-        added->number = settings->number;
-        added->name = kq_bytes_to_string(settings->name);
-        g_ptr_array_add(core->queues, added);
-    }
+    kq_queues_fill_gap(core, settings->number);
+    if (settings->number == core->queues->len)
+        add_queue(core, NULL);
     kq_queue *queue = kq_numbered(core->queues, settings->number);
     if (!queue)
         return refuse_number(settings->number, err);
+    g_free(queue->name);
+    queue->name = kq_bytes_to_string(settings->name);
     queue->weight = MAX(settings->weight, 1);
     queue->paused = settings->paused;
     kq_ledger_set_fact(core->ledger, event, queue->number);
@@ -169,7 +204,7 @@ static bool apply_queue(kq_core *core, const kq_event *event, kq_error *err)
 
 static bool apply_platform(kq_core *core, const kq_event *event, kq_error *err)
 {
-    if (event->platform.number != core->platforms->len)
+    if (!is_next(core, core->platforms, event->platform.number))
         return refuse_number(event->platform.number, err);
     g_ptr_array_add(core->platforms, kq_bytes_to_string(event->platform.text));
     kq_ledger_set_fact(core->ledger, event, event->platform.number);
@@ -183,6 +218,8 @@ bool kq_catalog_apply(kq_core *core, const kq_event *event, kq_error *err)
         return apply_pipeline(core, event, err);
     case KQ_EVENT_ACTIVATED:
         return apply_activated(core, event, err);
+    case KQ_EVENT_RETIRED:
+        return apply_retired(core, event, err);
     case KQ_EVENT_QUEUE:
         return apply_queue(core, event, err);
     default:
@@ -212,7 +249,8 @@ static kq_version *find_by_prefix(const kq_family *family, const char *name, con
     size_t matches = 0;
     for (guint i = 0; i < family->versions->len; i++) {
         kq_version *version = family->versions->pdata[i];
-        if (*prefix && g_str_has_prefix(version->signature->version.text, prefix)) {
+        if (*prefix && !version->is_retired &&
+            g_str_has_prefix(version->signature->version.text, prefix)) {
             found = version;
             matches++;
         }
@@ -244,8 +282,8 @@ kq_version *kq_version_find(const kq_core *core, kq_bytes reference, kq_error *e
 kq_version *kq_version_with_id(const kq_core *core, kq_bytes content_id)
 {
     for (guint number = 1; number < core->versions->len; number++) {
-        kq_version *version = core->versions->pdata[number];
-        if (kq_bytes_is(content_id, version->signature->version.text))
+        kq_version *version = kq_version_in_service(core, number);
+        if (version && kq_bytes_is(content_id, version->signature->version.text))
             return version;
     }
     return NULL;
@@ -301,7 +339,7 @@ kq_queue *kq_queue_ensure(kq_core *core, kq_bytes name)
 uint64_t kq_platform_ensure(kq_core *core, const char *text)
 {
     uint64_t number = 1;
-    while (number < core->platforms->len && !g_str_equal(text, core->platforms->pdata[number]))
+    while (number < core->platforms->len && g_strcmp0(text, core->platforms->pdata[number]) != 0)
         number++;
     if (number == core->platforms->len)
         kq_emit(core, &(kq_event){KQ_EVENT_PLATFORM, .platform = {number, kq_text(text)}});

@@ -1,6 +1,7 @@
 #include "broker/core/jobs.h"
 
 #include "broker/core/catalog.h"
+#include "broker/core/history.h"
 #include "broker/core/lanes.h"
 #include "broker/core/outcomes.h"
 #include "broker/core/streams.h"
@@ -161,7 +162,7 @@ static void find_parents(kq_core *core, kq_job *job)
             enlist(core->children, parent, GSIZE_TO_POINTER(job->id));
             kq_job_extend(job)->parents_left++;
         } else {
-            hear_of_parent(core, job, id, kq_ledger_job(core->ledger, id).status);
+            hear_of_parent(core, job, id, kq_job_status(core, id));
         }
     }
 }
@@ -229,10 +230,9 @@ bool kq_job_resolve_links(kq_core *core, const kq_job *job, kq_buffer *links, kq
 
 bool kq_job_read_acceptance(kq_core *core, uint64_t id, kq_event *accepted, kq_error *err)
 {
-    kq_job_entry entry = kq_ledger_job(core->ledger, id);
-    if (entry.status == KQ_UNKNOWN)
-        return kq_fail(err, KQ_ERR_NOT_FOUND, "there is no job %" PRIu64, id);
-    return kq_journal_read(core->journal, entry.accepted, KQ_EVENT_ACCEPTED, accepted, err);
+    return kq_job_check_present(core, id, err) &&
+           kq_journal_read(core->journal, kq_ledger_job(core->ledger, id).accepted,
+                           KQ_EVENT_ACCEPTED, accepted, err);
 }
 
 void kq_jobs_init(kq_core *core)

@@ -10,10 +10,13 @@ enum {
     FACTS = 'f',
     JOBS = 'j',
     KEYS = 'k',
+    CLAIMS = 'p',
     REQUESTS = 'q',
     RETRIES = 'r',
     STREAMS = 's',
     UNFINISHED = 'u', /* the pages of JOBS that hold an unfinished job */
+    VERSION_JOBS = 'v',
+    PRODUCERS = 'w',
 };
 
 enum {
@@ -29,6 +32,8 @@ typedef struct {
     kq_address last[PAGE_JOBS];
     kq_tags tags[PAGE_JOBS];
     uint8_t status[PAGE_JOBS];
+    uint64_t retried; /* these two have a bit for each job */
+    uint64_t claimed;
     uint64_t unfinished;
 } page;
 
@@ -209,7 +214,8 @@ kq_job_entry kq_ledger_job(kq_ledger *ledger, uint64_t id)
 {
     const page *jobs = read_entry(ledger, &ledger->pages, id / PAGE_JOBS);
     size_t at = id % PAGE_JOBS;
-    return (kq_job_entry){jobs->status[at], jobs->accepted[at], jobs->last[at]};
+    return (kq_job_entry){jobs->status[at], jobs->accepted[at], jobs->last[at],
+                          jobs->retried >> at & 1, jobs->claimed >> at & 1};
 }
 
 static size_t tag_bit(const kq_tags *tags, size_t kind)
@@ -255,6 +261,72 @@ void kq_ledger_move_job(kq_ledger *ledger, uint64_t id, kq_status status, kq_add
         kq_index_remove(ledger->index, number_key(&room, UNFINISHED, id / PAGE_JOBS));
 }
 
+static uint64_t bit_of(uint64_t id)
+{
+    return (uint64_t)1 << id % PAGE_JOBS;
+}
+
+static void remove_if_blank(kq_ledger *ledger, bookmark *mark, const void *contents, size_t size)
+{
+    static const uint8_t blank[PAGE_JOBS];
+    kq_ledger_name room;
+    if (memcmp(contents, blank, size) != 0)
+        return;
+    kq_index_remove(ledger->index, number_key(&room, mark->table, mark->edited_number));
+    mark->edited_number = NO_NUMBER;
+}
+
+void kq_ledger_forget_job(kq_ledger *ledger, uint64_t id, kq_status mark)
+{
+    kq_ledger_name room;
+    page *jobs = edit_entry(ledger, &ledger->pages, id / PAGE_JOBS);
+    size_t at = id % PAGE_JOBS;
+    if (jobs->accepted[at]) {
+        chapter *summary = edit_entry(ledger, &ledger->chapters, id / CHAPTER_JOBS);
+        summary->counts[jobs->status[at]]--;
+        remove_if_blank(ledger, &ledger->chapters, summary->counts, sizeof summary->counts);
+    }
+    if (jobs->retried & bit_of(id))
+        kq_index_remove(ledger->index, number_key(&room, RETRIES, id));
+    if (jobs->claimed & bit_of(id))
+        kq_index_remove(ledger->index, number_key(&room, CLAIMS, id));
+    jobs->retried &= ~bit_of(id);
+    jobs->claimed &= ~bit_of(id);
+    jobs->accepted[at] = 0;
+    jobs->last[at] = 0;
+    jobs->tags[at] = (kq_tags){0};
+    jobs->status[at] = mark;
+    remove_if_blank(ledger, &ledger->pages, jobs->status, sizeof jobs->status);
+}
+
+kq_claims kq_ledger_claims(kq_ledger *ledger, uint64_t id)
+{
+    kq_ledger_name room;
+    kq_claims claims = {0};
+    kq_index_get(ledger->index, number_key(&room, CLAIMS, id), &claims, sizeof claims);
+    return claims;
+}
+
+void kq_ledger_set_claims(kq_ledger *ledger, uint64_t id, const kq_claims *claims)
+{
+    kq_ledger_name room;
+    ((page *)edit_entry(ledger, &ledger->pages, id / PAGE_JOBS))->claimed |= bit_of(id);
+    kq_index_put(ledger->index, number_key(&room, CLAIMS, id), claims, sizeof *claims);
+}
+
+uint64_t kq_ledger_version_jobs(kq_ledger *ledger, uint64_t version)
+{
+    kq_ledger_name room;
+    return get_number(ledger, number_key(&room, VERSION_JOBS, version));
+}
+
+void kq_ledger_set_version_jobs(kq_ledger *ledger, uint64_t version, uint64_t count)
+{
+    kq_ledger_name room;
+    if (count != kq_ledger_version_jobs(ledger, version))
+        put_number(ledger, number_key(&room, VERSION_JOBS, version), count);
+}
+
 static bool chapter_may_match(const chapter *summary, const kq_search *search)
 {
     unsigned statuses = 0;
@@ -274,7 +346,7 @@ static bool job_may_match(kq_ledger *ledger, uint64_t id, const kq_search *searc
     for (size_t kind = 0; kind < KQ_TAG_COUNT; kind++)
         if (wanted[kind] && wanted[kind] != jobs->tags[id % PAGE_JOBS].values[kind])
             return false;
-    return search->statuses >> jobs->status[id % PAGE_JOBS] & 1;
+    return jobs->accepted[id % PAGE_JOBS] && (search->statuses >> jobs->status[id % PAGE_JOBS] & 1);
 }
 
 /* Moves past the run of `span` ids that the next one is in. */
@@ -327,7 +399,10 @@ uint64_t kq_ledger_key(kq_ledger *ledger, const char *pipeline, kq_bytes key)
 void kq_ledger_set_key(kq_ledger *ledger, const char *pipeline, kq_bytes key, uint64_t id)
 {
     kq_ledger_name room;
-    put_number(ledger, label_key(&room, KEYS, pipeline, key), id);
+    if (id)
+        put_number(ledger, label_key(&room, KEYS, pipeline, key), id);
+    else
+        kq_index_remove(ledger->index, label_key(&room, KEYS, pipeline, key));
 }
 
 bool kq_ledger_request(kq_ledger *ledger, uint64_t producer, uint64_t seq,
@@ -345,6 +420,49 @@ void kq_ledger_set_request(kq_ledger *ledger, const kq_request_event *request)
                  sizeof *request);
 }
 
+typedef struct {
+    uint64_t seq;
+    int64_t time_us;
+} producer_note;
+
+uint64_t kq_ledger_forgotten_seq(kq_ledger *ledger, uint64_t producer)
+{
+    kq_ledger_name room;
+    producer_note note = {0};
+    kq_index_get(ledger->index, number_key(&room, PRODUCERS, producer), &note, sizeof note);
+    return note.seq;
+}
+
+void kq_ledger_forget_request(kq_ledger *ledger, const kq_request_event *request, int64_t time_us)
+{
+    kq_ledger_name room;
+    producer_note *note =
+        kq_index_edit(ledger->index, number_key(&room, PRODUCERS, request->producer), sizeof *note);
+    *note = (producer_note){MAX(note->seq, request->seq), time_us};
+    kq_index_remove(ledger->index, pair_key(&room, REQUESTS, request->producer, request->seq));
+}
+
+typedef struct {
+    kq_index *index;
+    int64_t before_us;
+} expiry;
+
+static void expire_note(kq_bytes key, kq_bytes value, void *data)
+{
+    const expiry *rule = data;
+    producer_note note;
+    memcpy(&note, value.data, sizeof note);
+    if (note.time_us < rule->before_us)
+        kq_index_remove(rule->index, key);
+}
+
+void kq_ledger_forget_producers(kq_ledger *ledger, int64_t before_us)
+{
+    kq_ledger_name room;
+    kq_index_scan(ledger->index, table_key(&room, PRODUCERS), (kq_bytes){0}, SIZE_MAX, expire_note,
+                  &(expiry){ledger->index, before_us});
+}
+
 uint64_t kq_ledger_retry(kq_ledger *ledger, uint64_t id)
 {
     kq_ledger_name room;
@@ -354,6 +472,7 @@ uint64_t kq_ledger_retry(kq_ledger *ledger, uint64_t id)
 void kq_ledger_set_retry(kq_ledger *ledger, uint64_t id, uint64_t retry_id)
 {
     kq_ledger_name room;
+    ((page *)edit_entry(ledger, &ledger->pages, id / PAGE_JOBS))->retried |= bit_of(id);
     put_number(ledger, number_key(&room, RETRIES, id), retry_id);
 }
 

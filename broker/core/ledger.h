@@ -21,7 +21,8 @@ typedef struct {
     kq_address last_event;
     int64_t time_us; /* of the last event */
     int64_t wall_us;
-    uint64_t counts[KQ_STATUS_COUNT];
+    uint64_t counts[KQ_STATUS_COUNT]; /* of the jobs that are there */
+    kq_compacted_event reach;
 } kq_totals;
 
 bool kq_ledger_get_totals(kq_ledger *ledger, kq_totals *totals);
@@ -35,9 +36,11 @@ void kq_ledger_set_fact(kq_ledger *ledger, const kq_event *event, uint64_t numbe
 void kq_ledger_list_facts(kq_ledger *ledger, kq_buffer *addresses);
 
 typedef struct {
-    kq_status status; /* KQ_UNKNOWN if there is no such job */
-    kq_address accepted;
-    kq_address last; /* its outcome, else its last return, else 0 */
+    kq_status status;
+    kq_address accepted; /* 0 if the job is not there, and then unknown or erased */
+    kq_address last;     /* its outcome, else its last return, else 0 */
+    bool is_retried;
+    bool is_claimed;
 } kq_job_entry;
 
 enum {
@@ -54,6 +57,24 @@ void kq_ledger_add_job(kq_ledger *ledger, const kq_event *accepted, kq_tags tags
 
 /* A `last` of 0 keeps the one that it has. */
 void kq_ledger_move_job(kq_ledger *ledger, uint64_t id, kq_status status, kq_address last);
+
+/* Leaves nothing of a finished job but `mark`, which is KQ_UNKNOWN or KQ_ERASED. */
+void kq_ledger_forget_job(kq_ledger *ledger, uint64_t id, kq_status mark);
+
+/* What other jobs need of one that they named. */
+typedef struct {
+    int64_t holds; /* by those that may yet run */
+    int64_t links; /* by those that are there and took an output */
+    uint64_t last_child;
+    kq_address last_use; /* the last outcome of any of them */
+} kq_claims;
+
+kq_claims kq_ledger_claims(kq_ledger *ledger, uint64_t id);
+void kq_ledger_set_claims(kq_ledger *ledger, uint64_t id, const kq_claims *claims);
+
+/* How many of a version's jobs are there. */
+uint64_t kq_ledger_version_jobs(kq_ledger *ledger, uint64_t version);
+void kq_ledger_set_version_jobs(kq_ledger *ledger, uint64_t version, uint64_t count);
 
 typedef struct {
     unsigned statuses; /* a bit for each that is wanted */
@@ -73,7 +94,7 @@ uint64_t kq_ledger_search(kq_ledger *ledger, kq_search *search);
 /* Appends the unfinished jobs' ids, rising. */
 void kq_ledger_list_unfinished(kq_ledger *ledger, kq_buffer *ids);
 
-/* These two map to a job's id, or to 0. */
+/* These two map to a job's id, or to 0. Setting a key to 0 removes it. */
 uint64_t kq_ledger_key(kq_ledger *ledger, const char *pipeline, kq_bytes key);
 void kq_ledger_set_key(kq_ledger *ledger, const char *pipeline, kq_bytes key, uint64_t id);
 uint64_t kq_ledger_retry(kq_ledger *ledger, uint64_t id);
@@ -84,15 +105,21 @@ bool kq_ledger_request(kq_ledger *ledger, uint64_t producer, uint64_t seq,
                        kq_request_event *request);
 void kq_ledger_set_request(kq_ledger *ledger, const kq_request_event *request);
 
+/* Leaves a note of the producer's highest `seq` that is forgotten, until that note is itself. */
+void kq_ledger_forget_request(kq_ledger *ledger, const kq_request_event *request, int64_t time_us);
+uint64_t kq_ledger_forgotten_seq(kq_ledger *ledger, uint64_t producer);
+void kq_ledger_forget_producers(kq_ledger *ledger, int64_t before_us);
+
 typedef struct {
     uint64_t version; /* of its last step or state; 0 if there is no such stream */
     uint64_t position;
     uint64_t digest;
+    kq_address since; /* its first event */
     kq_address last_step;
     kq_address last_state; /* its last state event, which was at `state_position` */
     uint64_t state_position;
     uint64_t blocked_by; /* a failed job */
-    uint64_t first_job;  /* a retry, which goes before older jobs */
+
     kq_address diverged; /* the event that says why */
     bool has_digest;     /* false at the initial state, which only devices know */
     bool adopting;

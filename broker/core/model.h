@@ -34,6 +34,8 @@ struct kq_version {
     kq_payload definition;
     kq_payload weights;
     int64_t added_wall_us;
+    uint64_t job_count; /* that are there, finished or not */
+    bool is_retired;
 
     double job_ns;      /* recent device time for each job; 0 until one has run */
     double quickest_ns; /* of any lease */
@@ -253,6 +255,7 @@ struct kq_core {
 
     kq_totals totals; /* folded, down to `streams` */
     uint64_t queued_bytes;
+    uint64_t owed_bytes; /* that the unfinished jobs will yet add to the journal */
     GPtrArray *versions; /* these three by number; item 0 is NULL */
     GPtrArray *queues;
     GPtrArray *platforms;
@@ -284,6 +287,11 @@ struct kq_core {
     GPtrArray *workers;
     uint64_t grant_count;
     uint64_t last_serial; /* numbers leases and tenures */
+
+    uint64_t room_bytes; /* on the disk, for new work */
+    GQueue prune_orders;
+    void *pruning_for; /* the order that is being carried out */
+    GQueue erase_orders;
 
     GHashTable *peers;
     GQueue ready; /* of kq_letter */

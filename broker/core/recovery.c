@@ -5,9 +5,7 @@
 #include "broker/core/streams.h"
 
 /* A long fold writes checkpoints on the way, so that its memory stays bounded. */
-enum {
-    CHANGES_PER_CHECKPOINT = 1 << 18
-};
+#define CHECKPOINT_BYTES (48 * KQ_MIB)
 
 static bool restore_facts(kq_core *core, kq_error *err)
 {
@@ -59,13 +57,23 @@ static bool restore_checkpoint(kq_core *core, kq_error *err)
     return restore_facts(core, err) && restore_jobs(core, err);
 }
 
+void kq_freeze(kq_core *core, uint64_t end_block)
+{
+    for (guint number = 1; number < core->versions->len; number++) {
+        const kq_version *version = core->versions->pdata[number];
+        if (version)
+            kq_ledger_set_version_jobs(core->ledger, number, version->job_count);
+    }
+    core->totals.end_block = end_block;
+    kq_ledger_freeze(core->ledger, &core->totals);
+}
+
 static bool checkpoint_before(kq_core *core, uint64_t block, kq_error *err)
 {
     kq_index *index = kq_ledger_index(core->ledger);
-    if (core->options.read_only || kq_index_change_count(index) < CHANGES_PER_CHECKPOINT)
+    if (core->options.read_only || kq_index_change_bytes(index) < CHECKPOINT_BYTES)
         return true;
-    core->totals.end_block = block;
-    kq_ledger_freeze(core->ledger, &core->totals);
+    kq_freeze(core, block);
     bool ok = kq_index_check(index, err) && kq_index_write(index, err);
     kq_index_thaw(index);
     return ok;

@@ -4,3 +4,6 @@
 #include "broker/core/model.h"
 
 bool kq_recover(kq_core *core, kq_error *err);
+
+/* Freezes the index as the checkpoint of all before `end_block`. */
+void kq_freeze(kq_core *core, uint64_t end_block);

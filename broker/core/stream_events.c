@@ -36,8 +36,11 @@ void kq_stream_reset(kq_core *core, kq_stream *stream, const kq_version *version
     emit_state(core, stream, version->number, KQ_STATE_RESET, (kq_bytes){0}, 0);
 }
 
-void kq_stream_mark(kq_core *core, kq_stream *stream, kq_stream_change change, const char *reason)
+kq_extent kq_stream_mark(kq_core *core, kq_stream *stream, kq_stream_change change,
+                         const char *reason)
 {
-    kq_emit(core, &(kq_event){KQ_EVENT_STREAM, .stream = {stream->record.version, stream->name,
-                                                          change, kq_text(reason)}});
+    kq_event event = {KQ_EVENT_STREAM,
+                      .stream = {stream->record.version, stream->name, change, kq_text(reason)}};
+    kq_emit(core, &event);
+    return kq_event_extent(&event);
 }

@@ -8,4 +8,6 @@ void kq_stream_take_snapshot(kq_core *core, kq_stream *stream, kq_bytes state);
 
 void kq_stream_set(kq_core *core, kq_stream *stream, const kq_version *version, kq_bytes state);
 void kq_stream_reset(kq_core *core, kq_stream *stream, const kq_version *version);
-void kq_stream_mark(kq_core *core, kq_stream *stream, kq_stream_change change, const char *reason);
+/* Gives the place of its event. */
+kq_extent kq_stream_mark(kq_core *core, kq_stream *stream, kq_stream_change change,
+                         const char *reason);

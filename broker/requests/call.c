@@ -76,6 +76,23 @@ bool kq_call_check_queue(const kq_call *call, kq_bytes name, kq_error *err)
                    KQ_MAX_QUEUES);
 }
 
+bool kq_take_room(kq_core *core, uint64_t size_bytes, kq_error *err)
+{
+    if (size_bytes > core->room_bytes)
+        return kq_fail(err, KQ_ERR_FULL,
+                       "the disk is full: this needs %" PRIu64 " bytes, and %" PRIu64
+                       " are free beyond those kept for accepted jobs",
+                       size_bytes, core->room_bytes);
+    core->room_bytes -= size_bytes;
+    return true;
+}
+
+void kq_describe_reach(const kq_core *core, kq_collection *map)
+{
+    kq_put_nonzero(map, "first_id", core->totals.reach.first_id);
+    kq_put_nonzero(map, "first_ms", (uint64_t)core->totals.reach.first_wall_us / KQ_MS);
+}
+
 void kq_pack_ports(kq_buffer *out, const kq_ports *ports, const void *bytes)
 {
     kq_pack_map(out, ports->count);

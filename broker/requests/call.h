@@ -52,6 +52,12 @@ uint64_t *kq_call_read_ids(kq_call *call, kq_list list, const char *field, kq_er
 /* Fails unless the queue exists or there is room for one more. */
 bool kq_call_check_queue(const kq_call *call, kq_bytes name, kq_error *err);
 
+/* Fails, for now, unless the disk has room for that many bytes of new work. */
+bool kq_take_room(kq_core *core, uint64_t size_bytes, kq_error *err);
+
+/* Adds how far back the journal reaches, if it has been pruned. */
+void kq_describe_reach(const kq_core *core, kq_collection *map);
+
 /* Adds a span of time to the map, as a real number of milliseconds. */
 static inline void kq_put_span_ms(kq_collection *map, const char *key, int64_t span_us)
 {

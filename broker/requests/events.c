@@ -139,7 +139,16 @@ void kq_describe_event(const kq_core *core, const kq_event *event, kq_collection
     case KQ_EVENT_STATE:
         describe_state(core, &event->state, map);
         break;
-    default:
+    case KQ_EVENT_STREAM:
         describe_stream(core, &event->stream, map);
+        break;
+    case KQ_EVENT_RETIRED:
+        describe_version(core, event->retired.version, map);
+        break;
+    case KQ_EVENT_ERASED:
+        kq_pack_uint(kq_key(map, "jobs"), kq_id_count(event->erased.jobs));
+        break;
+    default:
+        break;
     }
 }

@@ -13,6 +13,8 @@ kq_handler kq_handle_streams, kq_handle_stream, kq_handle_get_state; /* stream_o
 kq_handler kq_handle_set_state, kq_handle_reset_stream;
 kq_handler kq_handle_adopt_stream, kq_handle_close_stream;
 
+kq_handler kq_handle_prune, kq_handle_erase; /* upkeep_ops.c */
+
 kq_handler kq_handle_status, kq_handle_meters; /* queue_ops.c */
 kq_handler kq_handle_set_queue, kq_handle_drain;
 

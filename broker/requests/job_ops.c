@@ -102,7 +102,23 @@ static bool read_retryable(kq_core *core, uint64_t id, kq_event *event, kq_error
     return kq_job_read_acceptance(core, id, event, err);
 }
 
-/* The new job shares the old one's payload. The key stays with the old one. */
+/* With inputs of its own the new job can outlive the old. If they are damaged, it fails as that. */
+static void copy_inputs(kq_core *core, kq_accepted_event *job)
+{
+    kq_error err;
+    core->scratch.size = 0;
+    if (kq_journal_load(core->journal, &job->inputs,
+                        kq_buffer_extend(&core->scratch, job->inputs.size), &err))
+        job->inputs = kq_journal_store(core->journal, kq_buffer_bytes(&core->scratch));
+}
+
+static bool blocks_its_stream(kq_core *core, const kq_accepted_event *job)
+{
+    return job->stream.size && kq_stream_get(core, core->versions->pdata[job->version], job->stream)
+                                       ->record.blocked_by == job->id;
+}
+
+/* The key stays with the old job. */
 static uint64_t retry(kq_call *call, uint64_t id)
 {
     kq_core *core = call->core;
@@ -110,11 +126,13 @@ static uint64_t retry(kq_call *call, uint64_t id)
     kq_error err;
     if (kq_ledger_retry(core->ledger, id) == 0 && read_retryable(core, id, &event, &err)) {
         kq_accepted_event *job = &event.accepted;
+        job->goes_first = blocks_its_stream(core, job);
         job->id = core->totals.last_id + 1;
         job->retry_of = id;
         job->key = (kq_bytes){0};
         job->fingerprint = 0;
         job->delay_ms = 0;
+        copy_inputs(core, job);
         follow_retries(call, job);
         kq_emit(core, &event);
     }

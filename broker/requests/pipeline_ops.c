@@ -64,8 +64,8 @@ static bool check_state(const kq_core *core, const kq_signature *signature, kq_e
 static kq_payload store_weights(kq_core *core, const kq_signature *signature, kq_bytes weights)
 {
     for (guint number = 1; number < core->versions->len; number++) {
-        const kq_version *other = core->versions->pdata[number];
-        if (g_str_equal(other->signature->weights_id.text, signature->weights_id.text))
+        const kq_version *other = kq_version_in_service(core, number);
+        if (other && g_str_equal(other->signature->weights_id.text, signature->weights_id.text))
             return other->weights;
     }
     return kq_journal_store(core->journal, weights);
@@ -77,7 +77,8 @@ static kq_version *add_version(kq_core *core, const kq_signature *signature, con
     kq_version *known = kq_version_with_id(core, kq_text(signature->version.text));
     if (known)
         return known;
-    if (!check_weights(signature, adding->weights, err) || !check_state(core, signature, err))
+    if (!check_weights(signature, adding->weights, err) || !check_state(core, signature, err) ||
+        !kq_take_room(core, adding->definition.size + adding->weights.size, err))
         return NULL;
     kq_event event = {KQ_EVENT_PIPELINE, .pipeline.version = core->versions->len};
     event.pipeline.definition = kq_journal_store(core->journal, adding->definition);
@@ -143,6 +144,8 @@ bool kq_handle_pipelines(kq_call *call, kq_error *err)
     const GPtrArray *versions = call->core->versions;
     kq_collection list = kq_begin_array(kq_key(&call->reply, "pipelines"));
     for (guint number = 1; number < versions->len; number++) {
+        if (!kq_version_in_service(call->core, number))
+            continue;
         kq_collection map = kq_begin_map(kq_item(&list));
         describe(&map, versions->pdata[number]);
     }

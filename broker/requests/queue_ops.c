@@ -148,6 +148,7 @@ bool kq_handle_status(kq_call *call, kq_error *err)
     kq_pack_uint(kq_key(reply, "event"), core->totals.last_event);
     kq_pack_uint(kq_key(reply, "queued_bytes"), core->queued_bytes);
     kq_pack_uint(kq_key(reply, "journal_bytes"), storage->size_bytes(storage));
+    kq_describe_reach(core, reply);
 
     kq_collection counts = kq_begin_map(kq_key(reply, "jobs"));
     for (kq_status status = KQ_QUEUED; status < KQ_STATUS_COUNT; status++)

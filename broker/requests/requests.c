@@ -37,6 +37,8 @@ static const struct {
     {"inputs", kq_handle_inputs, .only_reads = true},
     {"events", kq_handle_events, .only_reads = true},
     {"meters", kq_handle_meters},
+    {"prune", kq_handle_prune},
+    {"erase", kq_handle_erase},
 };
 
 /* Removes a field from the map, so that handlers need not know of it. Nil if it is absent. */

@@ -1,6 +1,7 @@
 #include "broker/requests/results.h"
 
 #include "broker/core/catalog.h"
+#include "broker/core/history.h"
 #include "broker/core/jobs.h"
 #include "broker/requests/reasons.h"
 
@@ -78,15 +79,15 @@ static bool pack_finished(kq_core *core, const kq_job_entry *entry, kq_buffer *o
 static bool pack_result(kq_core *core, uint64_t id, kq_buffer *out, kq_error *err)
 {
     const kq_success *recent = &core->successes[id % KQ_RECENT_SUCCESSES];
-    if (recent->form && recent->id == id)
+    if (id && recent->id == id)
         return pack_success(core, recent, out, err);
     kq_job_entry entry = kq_ledger_job(core->ledger, id);
     if (kq_status_is_pending(entry.status)) {
         pack_unfinished(core, kq_job_find(core, id), out);
-    } else if (entry.status == KQ_UNKNOWN) {
+    } else if (!entry.accepted) {
         kq_collection result = kq_begin_map(out);
         kq_pack_uint(kq_key(&result, "id"), id);
-        kq_pack_string(kq_key(&result, "status"), kq_status_name(KQ_UNKNOWN));
+        kq_pack_string(kq_key(&result, "status"), kq_status_name(kq_job_status(core, id)));
     } else {
         return pack_finished(core, &entry, out, err);
     }

@@ -238,7 +238,8 @@ bool kq_handle_set_state(kq_call *call, kq_error *err)
     if (signature->state_bytes == 0)
         return kq_fail(err, KQ_ERR_INVALID, "state: the pipeline %s has none", signature->name);
     const kq_ports *ports = state_ports(call->core, asked.version, err);
-    if (!ports || !kq_state_read(call, ports, asked.state, &state, err))
+    if (!ports || !kq_state_read(call, ports, asked.state, &state, err) ||
+        !kq_take_room(call->core, state.size, err))
         return false;
     kq_stream_set(call->core, stream, asked.version, state);
     describe(call->core, &call->reply, stream);

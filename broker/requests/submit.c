@@ -1,6 +1,7 @@
 /* `submit` and `run`. Every job is checked before the first is journaled. */
 #include "broker/core/apply.h"
 #include "broker/core/catalog.h"
+#include "broker/core/history.h"
 #include "broker/requests/handlers.h"
 #include "broker/requests/inputs.h"
 #include "broker/requests/waiters.h"
@@ -62,6 +63,7 @@ typedef struct {
     uint64_t resent_end; /* for a resend, the id after the last that its first sending made */
     uint64_t new_count;
     uint64_t new_bytes;
+    uint64_t owed_bytes;
 } intake;
 
 static bool read_parents(kq_call *call, draft *job, kq_error *err)
@@ -76,8 +78,8 @@ static bool read_parents(kq_call *call, draft *job, kq_error *err)
     uint64_t *parents = kq_call_allocate(call, count * sizeof *parents);
     for (size_t i = 0; i < count; i++) {
         parents[i] = i < link_count ? kq_link_at(job->job.links, i).job : listed[i - link_count];
-        if (kq_ledger_job(call->core->ledger, parents[i]).status == KQ_UNKNOWN)
-            return kq_fail(err, KQ_ERR_NOT_FOUND, "after: there is no job %" PRIu64, parents[i]);
+        if (!kq_job_check_present(call->core, parents[i], err))
+            return kq_fail_in(err, "after");
     }
     job->job.after = (kq_bytes){parents, count * sizeof *parents};
     return true;
@@ -107,6 +109,7 @@ static bool draft_new_job(intake *in, draft *job, kq_error *err)
     job->is_new = true;
     in->new_count++;
     in->new_bytes += inputs.packed.size;
+    in->owed_bytes += kq_form_owed_bytes(inputs.form);
     return read_parents(in->call, job, err);
 }
 
@@ -172,6 +175,7 @@ static bool check_sequence(intake *in, kq_error *err)
     const submission *request = &in->request;
     kq_core *core = in->call->core;
     kq_request_event before;
+    uint64_t forgotten_seq = kq_ledger_forgotten_seq(core->ledger, request->producer);
     in->next_id = core->totals.last_id + 1;
     if (!request->producer != !request->seq || (request->follows && !request->producer))
         return kq_fail(err, KQ_ERR_INVALID, "producer and seq go together, and follows needs both");
@@ -179,7 +183,11 @@ static bool check_sequence(intake *in, kq_error *err)
         kq_ledger_request(core->ledger, request->producer, request->seq, &before)) {
         in->next_id = before.first_id;
         in->resent_end = before.first_id + before.count;
-    } else if (request->follows &&
+    } else if (request->producer && request->seq <= forgotten_seq) {
+        return kq_fail(err, KQ_ERR_CONFLICT,
+                       "seq: the outcome is unknown: requests up to %" PRIu64 " have been pruned",
+                       forgotten_seq);
+    } else if (request->follows > forgotten_seq &&
                !kq_ledger_request(core->ledger, request->producer, request->follows, &before)) {
         return kq_fail(err, KQ_ERR_UNAVAILABLE, "follows: request %" PRIu64 " is not accepted yet",
                        request->follows);
@@ -218,8 +226,10 @@ static bool draft_all(intake *in, kq_error *err)
             return false;
         }
     }
-    return in->new_count == 0 || (kq_call_check_queue(in->call, in->request.queue, err) &&
-                                  check_room(in->call->core, in->new_count, in->new_bytes, err));
+    return in->new_count == 0 ||
+           (kq_call_check_queue(in->call, in->request.queue, err) &&
+            check_room(in->call->core, in->new_count, in->new_bytes, err) &&
+            kq_take_room(in->call->core, in->new_bytes + in->owed_bytes, err));
 }
 
 static uint64_t *accept_all(intake *in)

@@ -15,6 +15,8 @@ typedef enum {
     KQ_EXIT_NO_BROKER,
 } kq_exit;
 
+#define KQ_CLI_ENDLESS_MS ((uint64_t)24 * 3600 * 1000) /* patience for work on a whole journal */
+
 typedef struct {
     const char *given_dir; /* these two are NULL unless they were on the command line */
     const char *given_endpoint;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/socket.h"
+#include "journal/segments.h"
 #include "tools/cli/children.h"
 #include "tools/cli/settings.h"
 
@@ -47,11 +48,8 @@ static int await_exit(kq_local_queue *queue)
     return WIFEXITED(status) ? WEXITSTATUS(status) : KQ_EXIT_FAILED;
 }
 
-static bool start_up(kq_local_queue *queue, kq_cli *cli, kq_error *err)
+static bool start_child(kq_local_queue *queue, kq_cli *cli, GStrvBuilder *builder, kq_error *err)
 {
-    const kq_option *const groups[] = {kq_broker_options, kq_worker_limit_options,
-                                       kq_device_name_options, kq_device_tuning_options, NULL};
-    g_autoptr(GStrvBuilder) builder = kq_child_command("up", groups);
     g_strv_builder_add_many(builder, "--quiet", "--json", "--dir", cli->dir, NULL);
     g_auto(GStrv) command = g_strv_builder_end(builder);
     int output_fd;
@@ -66,16 +64,33 @@ static bool start_up(kq_local_queue *queue, kq_cli *cli, kq_error *err)
                    "no broker is running, and a temporary one did not start");
 }
 
-bool kq_local_queue_start(kq_local_queue *queue, kq_cli *cli, kq_error *err)
+static bool start_unless_running(kq_local_queue *queue, kq_cli *cli, GStrvBuilder *command,
+                                 kq_error *err)
 {
     if (!kq_cli_has_own_endpoint(cli))
         return true; /* that broker is someone else's to start */
     if (!kq_endpoint_path(cli->endpoint, err) || !await_turn(queue, cli->dir, err))
         return false;
     if (!kq_is_listening(cli->endpoint))
-        return start_up(queue, cli, err);
+        return start_child(queue, cli, command, err);
     kq_local_queue_stop(queue);
     return true;
+}
+
+bool kq_local_queue_start(kq_local_queue *queue, kq_cli *cli, kq_error *err)
+{
+    const kq_option *const groups[] = {kq_broker_options, kq_worker_limit_options,
+                                       kq_device_name_options, kq_device_tuning_options, NULL};
+    g_autoptr(GStrvBuilder) command = kq_child_command("up", groups);
+    return start_unless_running(queue, cli, command, err);
+}
+
+bool kq_local_broker_start(kq_local_queue *queue, kq_cli *cli, kq_error *err)
+{
+    g_autofree char *journal = kq_journal_folder(cli->dir);
+    g_autoptr(GStrvBuilder) command = kq_child_command("broker", (const kq_option *const[]){NULL});
+    return !g_file_test(journal, G_FILE_TEST_IS_DIR) ||
+           start_unless_running(queue, cli, command, err);
 }
 
 void kq_local_queue_stop(kq_local_queue *queue)

@@ -16,6 +16,9 @@ typedef struct {
  * once it can run jobs. Does nothing if a broker is already there. Stop it also after a failure. */
 bool kq_local_queue_start(kq_local_queue *queue, kq_cli *cli, kq_error *err);
 
+/* The same with no worker, and only on a folder that has a journal. */
+bool kq_local_broker_start(kq_local_queue *queue, kq_cli *cli, kq_error *err);
+
 /* Waits until it has drained. Accepts {0}. */
 void kq_local_queue_stop(kq_local_queue *queue);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(kq_local_queue, kq_local_queue_stop)

@@ -29,7 +29,7 @@ bool kq_options_parse_count(const char *text, uint64_t min, uint64_t max, uint64
                    min, limit, text);
 }
 
-static bool parse_bytes(const char *text, uint64_t *bytes, kq_error *err)
+bool kq_options_parse_bytes(const char *text, uint64_t *bytes, kq_error *err)
 {
     static const char units[] = "KMGT";
     g_autoptr(GRegex) form =
@@ -65,7 +65,7 @@ static bool store(const raw_option *raw, kq_error *err)
     case KQ_OPTION_COUNT:
         return kq_options_parse_count(raw->text, 1, raw->option->max, target, err);
     case KQ_OPTION_BYTES:
-        return parse_bytes(raw->text, target, err);
+        return kq_options_parse_bytes(raw->text, target, err);
     case KQ_OPTION_OPTIONAL:
         ((kq_optional *)target)->given = true;
         return kq_options_parse_count(raw->text, 0, raw->option->max,

@@ -35,3 +35,4 @@ void kq_options_forward(const kq_option *group, GStrvBuilder *command);
 
 bool kq_options_parse_count(const char *text, uint64_t min, uint64_t max, uint64_t *count,
                             kq_error *err);
+bool kq_options_parse_bytes(const char *text, uint64_t *bytes, kq_error *err);

@@ -81,11 +81,11 @@ bool kq_cli_list_jobs(kq_cli *cli, kq_job_query *query, kq_job_visitor *visit, v
     return true;
 }
 
-static bool confirm(const char *action, size_t count, kq_error *err)
+bool kq_cli_confirm(const char *action, size_t count, kq_error *err)
 {
     char answer[16];
     const char *noun = count == 1 ? "job" : "jobs";
-    if (is_confirmed || count == 0)
+    if (is_confirmed)
         return true;
     if (!isatty(STDIN_FILENO))
         return kq_fail(err, KQ_ERR_INVALID, "this would %s %zu %s; add --yes to go ahead", action,
@@ -116,7 +116,8 @@ bool kq_cli_select_jobs(kq_cli *cli, const char *action, kq_job_query defaults, 
     query.unretried = defaults.unretried;
     query.oldest_first = defaults.oldest_first;
     query.ids_only = true;
-    return kq_cli_list_jobs(cli, &query, append_id, ids, err) && confirm(action, ids->len, err);
+    return kq_cli_list_jobs(cli, &query, append_id, ids, err) &&
+           (ids->len == 0 || kq_cli_confirm(action, ids->len, err));
 }
 
 /* Of a result, only what became of the job is kept: there may be millions. */

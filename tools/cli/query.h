@@ -31,6 +31,9 @@ bool kq_cli_list_jobs(kq_cli *cli, kq_job_query *query, kq_job_visitor *visit, v
 /* For commands that change jobs: --all and --yes. */
 extern const kq_option kq_bulk_action_options[];
 
+/* Asks whether to do that to so many jobs, unless --yes has said so. */
+bool kq_cli_confirm(const char *action, size_t count, kq_error *err);
+
 /* Appends to an array of uint64_t the ids among the arguments, or else those that match the
  * filters, once the user has agreed to `action` on that many. `defaults` gives the statuses, unless
  * --status does, and the order. */

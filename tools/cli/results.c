@@ -111,7 +111,7 @@ static json_t *json_of_result(const kernq_result *result)
 {
     json_t *json = json_pack("{s:o, s:s}", "id", kq_json_of_number(result->id, true), "status",
                              kernq_status_name(result->status));
-    if (result->status == KERNQ_UNKNOWN)
+    if (!kq_status_is_present((kq_status)result->status))
         return json;
     json_t *digest =
         result->status == KERNQ_DONE ? json_sprintf("%016" PRIx64, result->digest) : NULL;
@@ -152,7 +152,8 @@ static bool show(kq_cli *cli, const kernq_result *result, bool has_waited, kq_er
         return kq_cli_print_result(cli, result, err);
     if (cli->json)
         kq_cli_print_result(cli, result, err);
-    cli->exit_code = result->status == KERNQ_UNKNOWN ? KQ_EXIT_USAGE : KQ_EXIT_FAILED;
+    cli->exit_code =
+        kq_status_is_present((kq_status)result->status) ? KQ_EXIT_FAILED : KQ_EXIT_USAGE;
     return kq_fail(err, KQ_ERR_INVALID, "%s", words);
 }
 

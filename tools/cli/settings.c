@@ -3,6 +3,7 @@
 #include "common/clock.h"
 #include "common/limits.h"
 #include "common/log.h"
+#include "tools/cli/times.h"
 
 #define HOUR_MS 3600000
 
@@ -10,10 +11,19 @@ static kq_server_options broker;
 static uint64_t heartbeat_ms;
 static uint64_t stall_ms;
 static const char *http_address;
+static const char *const *retained;
 static kq_worker_options worker;
 static bool is_quiet;
 
 G_STATIC_ASSERT(sizeof worker.device.cache_bytes == sizeof(uint64_t));
+
+#define RETAIN_OPTION                                                                              \
+    {                                                                                              \
+        "retain", KQ_OPTION_TEXTS, &retained, "AGE|SIZE",                                          \
+            "Prune what is older than 7d, or beyond 500G; may be given twice"                      \
+    }
+
+const kq_option kq_retention_options[] = {RETAIN_OPTION, {0}};
 
 const kq_option kq_broker_options[] = {
     {"listen", KQ_OPTION_TEXT, &broker.endpoint, "ENDPOINT", "Listen here (ipc://DIR/broker.sock)"},
@@ -21,6 +31,7 @@ const kq_option kq_broker_options[] = {
     {"max-bytes", KQ_OPTION_BYTES, &broker.max_bytes, "SIZE", "Bytes of their inputs (256G)"},
     {"segment-bytes", KQ_OPTION_BYTES, &broker.segment_bytes, "SIZE",
      "Size of a journal file (1G)"},
+    RETAIN_OPTION,
     {"heartbeat-ms", KQ_OPTION_COUNT, &heartbeat_ms, "N",
      "Workers' heartbeat; ten missed lose one (500)", HOUR_MS},
     {"http", KQ_OPTION_TEXT, &http_address, "[HOST:]PORT",
@@ -67,6 +78,22 @@ kq_server_options kq_settings_broker(void)
     options.heartbeat_us = (int64_t)heartbeat_ms * KQ_MS;
     options.stall_us = (int64_t)stall_ms * KQ_MS;
     return options;
+}
+
+/* A bare number could be either, and a wrong guess would delete data. */
+bool kq_settings_retention(kq_retention *retention, kq_error *err)
+{
+    *retention = (kq_retention){0};
+    for (const char *const *text = retained; text && *text; text++) {
+        if (kq_parse_span(*text, &retention->age_us))
+            retention->has_age = true;
+        else if (!strpbrk(*text, "KMGT") || !kq_options_parse_bytes(*text, &retention->bytes, err))
+            return kq_fail(
+                err, KQ_ERR_INVALID,
+                "--retain: expected an age such as 90min or 7d, or a size such as 500G, got \"%s\"",
+                *text);
+    }
+    return true;
 }
 
 const char *kq_settings_http(void)

@@ -12,6 +12,9 @@ extern const kq_option kq_device_tuning_options[];
 extern const kq_option kq_log_options[]; /* --quiet */
 
 /* As given: the device's name may be NULL or "auto". */
+extern const kq_option kq_retention_options[]; /* one of kq_broker_options, alone */
+bool kq_settings_retention(kq_retention *retention, kq_error *err);
+
 kq_server_options kq_settings_broker(void);
 kq_worker_options kq_settings_worker(void);
 const char *kq_settings_http(void); /* NULL if there is to be no listener */

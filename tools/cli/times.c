@@ -19,13 +19,16 @@ static const char *group_or(GStrv groups, guint index, const char *fallback)
     return index < g_strv_length(groups) && *groups[index] ? groups[index] : fallback;
 }
 
-static int64_t span_us(GStrv groups)
+bool kq_parse_span(const char *text, int64_t *span_us)
 {
     static const char units[] = "smhd";
     static const GTimeSpan lengths_us[] = {G_TIME_SPAN_SECOND, G_TIME_SPAN_MINUTE, G_TIME_SPAN_HOUR,
                                            G_TIME_SPAN_DAY};
-    GTimeSpan unit_us = lengths_us[strchr(units, *groups[2]) - units];
-    return (int64_t)(g_ascii_strtod(groups[1], NULL) * unit_us);
+    g_auto(GStrv) groups = match_groups(SPAN, text);
+    if (groups)
+        *span_us = (int64_t)(g_ascii_strtod(groups[1], NULL) *
+                             lengths_us[strchr(units, *groups[2]) - units]);
+    return groups != NULL;
 }
 
 /* A time with no date falls on the day of `day_us`. */
@@ -45,10 +48,10 @@ static bool read_date(GStrv groups, int64_t day_us, int64_t *wall_us)
 
 bool kq_parse_time(const char *text, int64_t now_us, int64_t *wall_us, kq_error *err)
 {
-    g_auto(GStrv) span = match_groups(SPAN, text);
+    int64_t span_us;
     g_auto(GStrv) date = match_groups(DATE CLOCK, text);
-    if (span)
-        *wall_us = now_us - span_us(span);
+    if (kq_parse_span(text, &span_us))
+        *wall_us = now_us - span_us;
     else if (!date || !read_date(date, now_us, wall_us))
         return kq_fail(err, KQ_ERR_INVALID,
                        "expected a time such as 10m, 14:05 or \"2027-01-02 14:05:30\", got \"%s\"",

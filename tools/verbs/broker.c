@@ -31,6 +31,8 @@ static bool run(kq_cli *cli, kq_error *err)
     options.dir = cli->dir;
     options.on_ready = announce;
     options.data = cli;
+    if (!kq_settings_retention(&options.retention, err))
+        return false;
     kq_cli_use_own_broker(cli);
     kq_settings_start_log("broker");
     if (kq_settings_http() && !(http = kq_http_open(kq_settings_http(), err)))

@@ -13,6 +13,8 @@ static const kq_column broker_columns[] = {
     {"uptime", "uptime_ms", KQ_CELL_SPAN_MS},
     {"starts", "epoch"},
     {"journal", "journal_bytes", KQ_CELL_BYTES},
+    {"whole from job", "first_id", KQ_CELL_NUMBER},
+    {"whole since", "first_ms", KQ_CELL_DATE_MS},
     {"disk free", "disk_free_bytes", KQ_CELL_BYTES},
     {"backlog", "queued_bytes", KQ_CELL_BYTES},
     {"jobs", "job_counts"},

@@ -34,6 +34,11 @@
     ROW(streams_reset)                                                                             \
     ROW(streams_adopt)                                                                             \
     ROW(streams_close)                                                                             \
+    ROW(erase)                                                                                     \
+    ROW(journal_verify)                                                                            \
+    ROW(journal_backup)                                                                            \
+    ROW(journal_salvage)                                                                           \
+    ROW(journal_prune)                                                                             \
     ROW(replay)                                                                                    \
     ROW(export)                                                                                    \
     ROW(trace)                                                                                     \
