@@ -48,11 +48,11 @@ typedef struct {
     size_t count; /* at most 64 */
 } kq_schema;
 
-#define KQ_FIELDS(fields)                                                                          \
+#define KQ_SCHEMA_OF(fields)                                                                       \
     {                                                                                              \
         fields, sizeof(fields) / sizeof(fields)[0]                                                 \
     }
-#define KQ_SCHEMA(fields) ((kq_schema)KQ_FIELDS(fields))
+#define KQ_SCHEMA(fields) ((kq_schema)KQ_SCHEMA_OF(fields))
 
 /* Absent and nil fields keep the value that the record has, which is thus their default. An
  * unknown, repeated or ill-typed field is an error that names it. */

@@ -88,14 +88,14 @@ static const kq_field supply_fields[] = {
 };
 
 static const kq_schema schemas[KQ_WORK_TYPE_COUNT] = {
-    [KQ_WORK_HEARTBEAT] = KQ_FIELDS(heartbeat_fields),
-    [KQ_WORK_PULSE] = KQ_FIELDS(pulse_fields),
-    [KQ_WORK_HELLO] = KQ_FIELDS(hello_fields),
-    [KQ_WORK_RESULT] = KQ_FIELDS(result_fields),
-    [KQ_WORK_FETCH] = KQ_FIELDS(supply_fields),
-    [KQ_WORK_ROLL] = KQ_FIELDS(roll_fields),
-    [KQ_WORK_BATCH] = KQ_FIELDS(batch_fields),
-    [KQ_WORK_PIPELINE] = KQ_FIELDS(supply_fields),
+    [KQ_WORK_HEARTBEAT] = KQ_SCHEMA_OF(heartbeat_fields),
+    [KQ_WORK_PULSE] = KQ_SCHEMA_OF(pulse_fields),
+    [KQ_WORK_HELLO] = KQ_SCHEMA_OF(hello_fields),
+    [KQ_WORK_RESULT] = KQ_SCHEMA_OF(result_fields),
+    [KQ_WORK_FETCH] = KQ_SCHEMA_OF(supply_fields),
+    [KQ_WORK_ROLL] = KQ_SCHEMA_OF(roll_fields),
+    [KQ_WORK_BATCH] = KQ_SCHEMA_OF(batch_fields),
+    [KQ_WORK_PIPELINE] = KQ_SCHEMA_OF(supply_fields),
 };
 
 bool kq_work_recognise(const kq_value *value)

@@ -165,22 +165,22 @@ static const struct {
     const char *name;
     kq_schema schema;
 } types[KQ_EVENT_TYPE_END] = {
-    [KQ_EVENT_EPOCH] = {"epoch", KQ_FIELDS(epoch_fields)},
-    [KQ_EVENT_PIPELINE] = {"pipeline", KQ_FIELDS(pipeline_fields)},
-    [KQ_EVENT_ACTIVATED] = {"activated", KQ_FIELDS(activated_fields)},
-    [KQ_EVENT_QUEUE] = {"queue", KQ_FIELDS(queue_fields)},
-    [KQ_EVENT_PLATFORM] = {"platform", KQ_FIELDS(platform_fields)},
-    [KQ_EVENT_REQUEST] = {"request", KQ_FIELDS(request_fields)},
-    [KQ_EVENT_ACCEPTED] = {"accepted", KQ_FIELDS(accepted_fields)},
-    [KQ_EVENT_LEASED] = {"leased", KQ_FIELDS(leased_fields)},
-    [KQ_EVENT_RETURNED] = {"returned", KQ_FIELDS(returned_fields)},
-    [KQ_EVENT_FINISHED] = {"finished", KQ_FIELDS(finished_fields)},
-    [KQ_EVENT_STATE] = {"state", KQ_FIELDS(state_fields)},
-    [KQ_EVENT_STREAM] = {"stream", KQ_FIELDS(stream_fields)},
-    [KQ_EVENT_RETIRED] = {"retired", KQ_FIELDS(retired_fields)},
-    [KQ_EVENT_ERASED] = {"erased", KQ_FIELDS(erased_fields)},
-    [KQ_EVENT_COMPACTED] = {"compacted", KQ_FIELDS(compacted_fields)},
-    [KQ_EVENT_KEY] = {"key", KQ_FIELDS(key_fields)},
+    [KQ_EVENT_EPOCH] = {"epoch", KQ_SCHEMA_OF(epoch_fields)},
+    [KQ_EVENT_PIPELINE] = {"pipeline", KQ_SCHEMA_OF(pipeline_fields)},
+    [KQ_EVENT_ACTIVATED] = {"activated", KQ_SCHEMA_OF(activated_fields)},
+    [KQ_EVENT_QUEUE] = {"queue", KQ_SCHEMA_OF(queue_fields)},
+    [KQ_EVENT_PLATFORM] = {"platform", KQ_SCHEMA_OF(platform_fields)},
+    [KQ_EVENT_REQUEST] = {"request", KQ_SCHEMA_OF(request_fields)},
+    [KQ_EVENT_ACCEPTED] = {"accepted", KQ_SCHEMA_OF(accepted_fields)},
+    [KQ_EVENT_LEASED] = {"leased", KQ_SCHEMA_OF(leased_fields)},
+    [KQ_EVENT_RETURNED] = {"returned", KQ_SCHEMA_OF(returned_fields)},
+    [KQ_EVENT_FINISHED] = {"finished", KQ_SCHEMA_OF(finished_fields)},
+    [KQ_EVENT_STATE] = {"state", KQ_SCHEMA_OF(state_fields)},
+    [KQ_EVENT_STREAM] = {"stream", KQ_SCHEMA_OF(stream_fields)},
+    [KQ_EVENT_RETIRED] = {"retired", KQ_SCHEMA_OF(retired_fields)},
+    [KQ_EVENT_ERASED] = {"erased", KQ_SCHEMA_OF(erased_fields)},
+    [KQ_EVENT_COMPACTED] = {"compacted", KQ_SCHEMA_OF(compacted_fields)},
+    [KQ_EVENT_KEY] = {"key", KQ_SCHEMA_OF(key_fields)},
 };
 
 const char *kq_event_name(kq_event_type type)

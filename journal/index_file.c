@@ -17,6 +17,7 @@
 
 enum {
     SLICE_ENTRIES = 8192,
+    SMALL_BYTES = 32 << 20,
     FULL_BLOCKS = 1024
 };
 
@@ -51,11 +52,10 @@ static checksum checksum_of(const kq_entry *entry)
 /* ---- Reading ---- */
 
 typedef struct {
-    MDB_txn *txn;
-    MDB_dbi dbi;
     kq_entry entry;
     kq_entry_visitor *visit;
     void *data;
+    MDB_cursor *cursor;
 } query;
 
 static int take_value(kq_entry *entry, MDB_val stored)
@@ -68,60 +68,94 @@ static int take_value(kq_entry *entry, MDB_val stored)
     return expected == checksum_of(entry) ? MDB_SUCCESS : MDB_CORRUPTED;
 }
 
+/* Moves the cursor and checks what it finds. At either end the entry's key is absent. */
+static int step_to(MDB_cursor *cursor, MDB_cursor_op step, kq_entry *entry)
+{
+    MDB_val key = val_of(entry->key);
+    MDB_val stored;
+    int code = mdb_cursor_get(cursor, &key, &stored, step);
+    *entry = (kq_entry){0};
+    if (code != MDB_SUCCESS)
+        return code == MDB_NOTFOUND ? MDB_SUCCESS : code;
+    entry->key = (kq_bytes){key.mv_data, key.mv_size};
+    return take_value(entry, stored);
+}
+
+static bool is_before(kq_bytes a, kq_bytes b)
+{
+    return !a.data || !b.data || kq_compare_keys(&a, &b) < 0;
+}
+
+/* A damaged key would read as an absent one, so absence is proved by two sound neighbours. */
 static int get_entry(void *data)
 {
     query *asked = data;
-    MDB_val key = val_of(asked->entry.key);
-    MDB_val stored;
-    int code = mdb_get(asked->txn, asked->dbi, &key, &stored);
+    kq_bytes wanted = asked->entry.key;
+    kq_entry near = {wanted};
+    int code = step_to(asked->cursor, MDB_SET_RANGE, &near);
+    if (code == MDB_SUCCESS && kq_bytes_equal(near.key, wanted))
+        asked->entry = near;
+    if (code != MDB_SUCCESS || asked->entry.value.data)
+        return code;
+    bool is_in_order = is_before(wanted, near.key);
+    code = step_to(asked->cursor, near.key.data ? MDB_PREV : MDB_LAST, &near);
+    return is_in_order && is_before(near.key, wanted) ? code : MDB_CORRUPTED;
+}
+
+/* A walk of the whole file also shows entries that a damaged page hides. */
+static int walk_entries(void *data)
+{
+    query *asked = data;
+    kq_entry *entry = &asked->entry;
+    bool is_whole = entry->key.size == 0;
+    size_t count = 0;
+    int code = step_to(asked->cursor, is_whole ? MDB_FIRST : MDB_SET_RANGE, entry);
+    for (; code == MDB_SUCCESS && entry->key.data; count++) {
+        kq_bytes previous = entry->key;
+        if (!asked->visit(entry, asked->data))
+            return MDB_SUCCESS;
+        code = step_to(asked->cursor, MDB_NEXT, entry);
+        code = is_before(previous, entry->key) ? code : MDB_CORRUPTED;
+    }
+    MDB_stat stat;
     if (code == MDB_SUCCESS)
-        return take_value(&asked->entry, stored);
-    return code == MDB_NOTFOUND ? MDB_SUCCESS : code;
+        code = mdb_stat(mdb_cursor_txn(asked->cursor), mdb_cursor_dbi(asked->cursor), &stat);
+    return code == MDB_SUCCESS && is_whole && count != stat.ms_entries ? MDB_CORRUPTED : code;
+}
+
+static bool ask(const kq_index_file *file, MDB_txn *txn, kq_lmdb_action *action, query *asked,
+                kq_error *err)
+{
+    int code = mdb_cursor_open(txn, file->lmdb.dbi, &asked->cursor);
+    if (code == MDB_SUCCESS)
+        code = kq_lmdb_guard(action, asked);
+    mdb_cursor_close(asked->cursor);
+    return kq_lmdb_check(code, file->path, err);
 }
 
 bool kq_index_file_get(kq_index_file *file, kq_entry *entry, kq_error *err)
 {
-    query asked = {file->lmdb.reader, file->lmdb.dbi, {entry->key}};
-    bool ok = kq_lmdb_check(kq_lmdb_guard(get_entry, &asked), file->path, err);
+    query asked = {{entry->key}};
+    bool ok = ask(file, file->lmdb.reader, get_entry, &asked, err);
     entry->value = ok ? asked.entry.value : (kq_bytes){0};
     return ok;
-}
-
-static int walk_entries(void *data)
-{
-    query *asked = data;
-    MDB_cursor *cursor = NULL;
-    MDB_val key = val_of(asked->entry.key);
-    MDB_val stored;
-    MDB_cursor_op step = key.mv_size ? MDB_SET_RANGE : MDB_FIRST;
-    int code = mdb_cursor_open(asked->txn, asked->dbi, &cursor);
-    for (bool goes_on = true; goes_on && code == MDB_SUCCESS; step = MDB_NEXT) {
-        code = mdb_cursor_get(cursor, &key, &stored, step);
-        asked->entry.key = (kq_bytes){key.mv_data, key.mv_size};
-        if (code == MDB_SUCCESS)
-            code = take_value(&asked->entry, stored);
-        goes_on = code == MDB_SUCCESS && asked->visit(&asked->entry, asked->data);
-    }
-    mdb_cursor_close(cursor);
-    return code == MDB_NOTFOUND ? MDB_SUCCESS : code;
 }
 
 bool kq_index_file_walk(kq_index_file *file, kq_bytes from, kq_entry_visitor *visit, void *data,
                         kq_error *err)
 {
-    query asked = {file->lmdb.reader, file->lmdb.dbi, {from}, visit, data};
-    return kq_lmdb_check(kq_lmdb_guard(walk_entries, &asked), file->path, err);
+    return ask(file, file->lmdb.reader, walk_entries, &(query){{from}, visit, data}, err);
 }
 
 bool kq_index_file_walk_latest(kq_index_file *file, kq_bytes from, kq_entry_visitor *visit,
                                void *data, kq_error *err)
 {
-    query asked = {NULL, file->lmdb.dbi, {from}, visit, data};
-    int code = mdb_txn_begin(file->lmdb.env, NULL, MDB_RDONLY, &asked.txn);
-    if (code == MDB_SUCCESS)
-        code = kq_lmdb_guard(walk_entries, &asked);
-    mdb_txn_abort(asked.txn);
-    return kq_lmdb_check(code, file->path, err);
+    MDB_txn *txn = NULL;
+    bool ok =
+        kq_lmdb_check(mdb_txn_begin(file->lmdb.env, NULL, MDB_RDONLY, &txn), file->path, err) &&
+        ask(file, txn, walk_entries, &(query){{from}, visit, data}, err);
+    mdb_txn_abort(txn);
+    return ok;
 }
 
 bool kq_index_file_refresh(kq_index_file *file, kq_error *err)
@@ -347,13 +381,26 @@ static void remove_leftovers(const char *dir)
     }
 }
 
+static bool pass(const kq_entry *entry G_GNUC_UNUSED, void *data G_GNUC_UNUSED)
+{
+    return true;
+}
+
+/* A larger one is walked behind the broker's back, at its first checkpoint. */
+static bool check_if_small(kq_index_file *file, kq_error *err)
+{
+    return kq_lmdb_used_bytes(&file->lmdb) > SMALL_BYTES ||
+           kq_index_file_walk(file, (kq_bytes){0}, pass, NULL, err);
+}
+
 kq_index_file *kq_index_file_open(const char *dir, kq_open_mode mode, kq_error *err)
 {
     kq_index_file *file = g_new(kq_index_file, 1);
     *file = (kq_index_file){g_strdup(dir), g_build_filename(dir, "index.mdb", NULL),
                             g_build_filename(dir, "index.intent", NULL),
                             g_build_filename(dir, "index.copy", NULL)};
-    if (!open_lmdb(file, mode, err) || !complete_intent(file, mode, err)) {
+    if (!open_lmdb(file, mode, err) || !complete_intent(file, mode, err) ||
+        !check_if_small(file, err)) {
         kq_index_file_close(file);
         return NULL;
     }

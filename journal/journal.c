@@ -243,8 +243,8 @@ static bool fetch(kq_journal *journal, kq_address address, kq_block_kind kind, v
                   size_t *size, kq_error *err)
 {
     uint64_t number = kq_address_block(address);
-    if (number >= journal->end)
-        return kq_fail(err, KQ_ERR_CORRUPT, "it lies past the end of the journal");
+    if (number < KQ_FIRST_BLOCK || number >= journal->end)
+        return kq_fail(err, KQ_ERR_CORRUPT, "it lies outside the journal");
     if (number < first_recent(journal))
         return journal->storage->read(journal->storage, address, kind, out, size, err);
     const kq_block *block = journal->recent->pdata[number - first_recent(journal)];

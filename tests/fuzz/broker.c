@@ -15,11 +15,11 @@ typedef struct {
     int64_t now_us;
 } broker;
 
-static bool start(broker *self, kq_memory_disk *disk)
+static bool start(broker *self, memory_disk *disk)
 {
     kq_core_options options = {.max_jobs = 1000, .max_bytes = 1 << 20, .heartbeat_us = 100000};
     kq_error err;
-    *self = (broker){kq_journal_new(kq_memory_disk_open(disk)), kq_index_open(NULL, &err)};
+    *self = (broker){kq_journal_new(memory_disk_open(disk)), kq_index_open(NULL, &err)};
     self->core = kq_core_recover(self->journal, self->index, &options, &err);
     if (self->core)
         kq_core_start(self->core, 0, 0);
@@ -147,7 +147,7 @@ static void add_conversations(GPtrArray *seeds)
     }
 }
 
-static bool converse(kq_memory_disk *disk, kq_bytes input)
+static bool converse(memory_disk *disk, kq_bytes input)
 {
     broker self;
     kq_bytes head;
@@ -162,14 +162,14 @@ static bool converse(kq_memory_disk *disk, kq_bytes input)
 /* Whatever it was told, what it journaled must recover. */
 static bool run_wire(kq_bytes input)
 {
-    kq_memory_disk disk;
+    memory_disk disk;
     broker again;
-    kq_memory_disk_init(&disk);
+    memory_disk_init(&disk);
     bool ok = converse(&disk, input);
     if (!start(&again, &disk))
         g_error("the journal does not recover");
     stop(&again);
-    kq_memory_disk_clear(&disk);
+    memory_disk_clear(&disk);
     return ok;
 }
 
@@ -194,16 +194,16 @@ static void add_histories(GPtrArray *seeds)
         g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     add_conversations(conversations);
     for (guint i = 0; i < conversations->len; i++) {
-        kq_memory_disk disk;
+        memory_disk disk;
         kq_buffer input = {0};
         kq_error err;
-        kq_memory_disk_init(&disk);
+        memory_disk_init(&disk);
         converse(&disk, (kq_bytes){g_bytes_get_data(conversations->pdata[i], NULL),
                                    g_bytes_get_size(conversations->pdata[i])});
-        kq_journal *journal = kq_journal_new(kq_memory_disk_open(&disk));
+        kq_journal *journal = kq_journal_new(memory_disk_open(&disk));
         kq_journal_scan(journal, 0, collect_event, &input, &err);
         kq_journal_close(journal);
-        kq_memory_disk_clear(&disk);
+        memory_disk_clear(&disk);
         kq_fuzz_add_seed(seeds, &input);
     }
 }
@@ -221,16 +221,16 @@ static bool recover_from(kq_bytes events)
     kq_block definition = {KQ_FIRST_BLOCK, KQ_PAYLOAD_BLOCK, strlen(kq_fuzz_definition),
                            (uint8_t *)kq_fuzz_definition};
     kq_block block = {KQ_FIRST_BLOCK + 1, KQ_EVENT_BLOCK, events.size, (uint8_t *)events.data};
-    kq_memory_disk disk;
+    memory_disk disk;
     broker self;
     kq_error err;
-    kq_memory_disk_init(&disk);
+    memory_disk_init(&disk);
     disk.storage.write(&disk.storage, (kq_block *[]){&definition, &block}, 2, &err);
     bool ok = start(&self, &disk);
     if (ok)
         deliver(&self, kq_text("\x81\xa2op\xa7streams"), (kq_bytes){0});
     stop(&self);
-    kq_memory_disk_clear(&disk);
+    memory_disk_clear(&disk);
     return ok;
 }
 

@@ -42,9 +42,9 @@ static const kq_field job_fields[] = {
 kq_schema kq_cue_schema(kq_cue_type type)
 {
     static const kq_schema schemas[KQ_CUE_TYPE_END] = {
-        [KQ_CUE_VERSION] = KQ_FIELDS(version_fields),
-        [KQ_CUE_PLATFORM] = KQ_FIELDS(platform_fields),
-        [KQ_CUE_JOB] = KQ_FIELDS(job_fields),
+        [KQ_CUE_VERSION] = KQ_SCHEMA_OF(version_fields),
+        [KQ_CUE_PLATFORM] = KQ_SCHEMA_OF(platform_fields),
+        [KQ_CUE_JOB] = KQ_SCHEMA_OF(job_fields),
     };
     return schemas[type];
 }

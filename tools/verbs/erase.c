@@ -2,7 +2,7 @@
 
 #include "tools/cli/local.h"
 #include "tools/cli/print.h"
-#include "tools/cli/selection.h"
+#include "tools/cli/query.h"
 #include "tools/verbs/verbs.h"
 
 static json_t *ask(kq_cli *cli, const GArray *ids, bool dry_run, kq_error *err)

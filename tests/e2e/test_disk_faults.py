@@ -1,0 +1,203 @@
+"""Disks that fail, lose what was not synced, dawdle and fill up."""
+
+import itertools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+
+import numpy
+import pytest
+from harness import KERNQ, Queue, kill, stop, wait_until
+from pipelines import SCALE, TOTAL
+from wire import Refused, job, outputs_of
+
+FAULTY_DISK = KERNQ.parent / "tests/e2e/libfaultydisk.so"
+needs_faulty_disk = pytest.mark.skipif(not FAULTY_DISK.exists(), reason=f"needs {FAULTY_DISK}")
+
+
+class BrokerDied(Exception):
+    pass
+
+
+class Trial:
+    """One broker on a faulty disk, and all that it acknowledged."""
+
+    def __init__(self, queue, endpoint, **faults):
+        self.queue = queue
+        self.shadow = queue.scratch / "shadow"
+        self.shadow.mkdir()
+        queue.dir.mkdir()
+        queue.endpoint = endpoint
+        settings = {f"FAULTY_DISK_{name.upper()}": str(value) for name, value in faults.items()}
+        preload = {"LD_PRELOAD": str(FAULTY_DISK), "FAULTY_DISK_SHADOW": str(self.shadow)}
+        options = ("--listen", endpoint, "--segment-bytes", 1, "--heartbeat-ms", 10, "--quiet")
+        environment = {**queue.environment, **preload, **settings}
+        self.broker = queue.spawn("broker", *options, env=environment, stderr=subprocess.DEVNULL)
+        self.wire = queue.connect()
+        self.accepted = []
+        self.results = {}
+        self.gone = {}  # a job that was asked to go, to its status once that was acknowledged
+
+    def ask(self, op, **fields):
+        ref = self.wire.send(op, **fields)
+        while not self.wire.socket.poll(2):
+            if self.broker.poll() is not None:
+                raise BrokerDied
+        return self.wire.reply(ref)
+
+    def run(self, pipeline, jobs):
+        ids = self.ask("submit", pipeline=pipeline, jobs=jobs)["ids"]
+        self.accepted += ids
+        results = self.ask("results", ids=ids, wait_ms=30_000)["results"]
+        self.results.update(zip(ids, results, strict=True))
+        return ids
+
+    def remove(self, op, ids, status, /, **fields):
+        self.gone.update(dict.fromkeys(ids))
+        self.ask(op, **fields)
+        self.gone.update(dict.fromkeys(ids, status))
+
+    def play(self, definitions):
+        if not self.broker.stdout.readline():
+            raise BrokerDied
+        for definition in definitions:
+            self.ask("add_pipeline", definition=definition)
+        old = self.run("scale", [job({"x": numpy.ones(2000, "float32")})])
+        self.run("total", [job({"x": 1}, stream="s")] * 2)
+        self.remove("prune", old, "pruned", age_ms=0)
+        secret = self.run("scale", [job({"x": numpy.zeros(2, "float32")})])
+        self.remove("erase", secret, "erased", ids=secret)
+
+    @property
+    def was_struck(self):
+        return (self.shadow / "0.struck").exists()
+
+    def cut_power(self, inode, path):
+        """Makes what a power cut would have left of a folder."""
+        path.mkdir(mode=0o700)
+        names = self.shadow / f"{inode}.names"
+        for line in names.read_text().splitlines() if names.exists() else []:
+            number, name = line.split(" ", 1)
+            data = self.shadow / f"{number}.data"
+            if name.endswith("/"):
+                self.cut_power(number, path / name)
+            else:
+                (path / name).write_bytes(data.read_bytes() if data.exists() else b"")
+
+    def check_survivor(self, path):
+        arguments = ("--dir", path, "--listen", self.queue.endpoint, "--heartbeat-ms", 10)
+        broker = self.queue.start_broker(*arguments, "--quiet")
+        for result in self.queue.wire.wait(self.accepted):
+            if result["id"] not in self.gone:
+                assert result == self.results.get(result["id"], {**result, "status": "done"})
+            elif self.gone[result["id"]]:
+                assert result["status"] == self.gone[result["id"]]
+        assert stop(broker) == 0
+        self.queue.cli("journal", "verify", "--dir", path)
+
+
+@needs_faulty_disk
+@pytest.mark.parametrize("fault", ["write", "sync", "cut"])
+def test_nothing_acknowledged_is_lost_whichever_call_fails(folder, fault):
+    endpoint = f"ipc://{folder.scratch}/shared.sock"
+    folder.start_worker("--connect", endpoint, "--quiet", device="cpu", wait=False)
+    definitions = [json.dumps(SCALE), json.dumps(TOTAL)]
+    for number in itertools.count(1):
+        scratch = folder.scratch / str(number)
+        scratch.mkdir()
+        trial = Trial(Queue(scratch), endpoint, fail=f"{fault}:{number}")
+        try:
+            trial.play(definitions)
+        except BrokerDied:
+            assert trial.broker.wait() in (1, -signal.SIGKILL)
+        except Refused as refusal:  # a rewrite that fails leaves the old files in place
+            assert refusal.code == "io"
+        kill(trial.broker)
+        trial.cut_power(trial.queue.dir.stat().st_ino, scratch / "after")
+        try:
+            trial.check_survivor(scratch / "after")
+            if fault == "write":
+                trial.check_survivor(trial.queue.dir)
+        finally:
+            trial.queue.close()
+        if not trial.was_struck:
+            break
+        shutil.rmtree(scratch)
+    assert number > 20 and list(trial.gone.values()) == ["pruned", "erased"]
+
+
+@needs_faulty_disk
+def test_no_reply_comes_before_a_slow_sync_has_ended(folder):
+    trial = Trial(folder, folder.endpoint, delay_ms=60)
+    trial.broker.stdout.readline()
+    start = time.monotonic()
+    trial.ask("set_queue", queue="q", weight=2)
+    assert time.monotonic() - start >= 2 * 0.060  # a commit is two flushes
+
+
+@pytest.fixture
+def small_disk(folder):
+    """A queue whose folder is on a disk of 128 MiB."""
+    disk = folder.scratch / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=128M", "none", disk]).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    queue = Queue(disk)
+    yield queue
+    queue.close()
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill_up(path):
+    with open(path, "ab", buffering=0) as file, pytest.raises(OSError):
+        while True:
+            file.write(bytes(1 << 16))
+
+
+def test_on_a_full_disk_accepted_jobs_finish_and_pruning_makes_room(small_disk):
+    queue = small_disk
+    queue.start_broker()
+    queue.add(SCALE)
+    large = job({"x": numpy.ones(1 << 18, "float32")})
+    ids = []
+    with pytest.raises(Refused, match="disk is full") as refusal:
+        while True:
+            ids += queue.wire.submit("scale", [large])
+    assert refusal.value.error["retryable"] and len(ids) > 20
+    fill_up(queue.scratch / "someone else's")
+
+    queue.restart_broker()
+    queue.start_worker()
+    assert {outputs_of(result)["y"][-1] for result in queue.wire.wait(ids)} == {2}
+    with pytest.raises(Refused, match="disk is full"):
+        queue.wire.submit("scale", [large])
+    fill_up(queue.scratch / "someone else's")
+    queue.restart_broker()
+    assert queue.json("journal", "prune", "--retain", "0s")["freed_bytes"] > len(ids) << 20
+
+    def is_accepted():
+        try:
+            return queue.wire.run("scale", [large])
+        except Refused:
+            return None
+
+    assert wait_until(is_accepted)[0]["status"] == "done"
+
+
+def test_stopped_and_killed_readers_bloat_nothing_and_lock_nobody_out(broker):
+    broker.add(SCALE)
+    small = job({"x": numpy.ones(4, "float32")})
+    broker.wire.submit("scale", [small] * 20_000)
+    readers = []
+    for number in range(200):
+        readers.append(broker.spawn("journal", "verify", stdout=subprocess.DEVNULL))
+        time.sleep(0.004 + number % 8 / 1000)
+        os.kill(readers[-1].pid, signal.SIGSTOP if number < 20 else signal.SIGKILL)
+    before = broker.status()["journal_bytes"]
+    for _ in range(300):
+        broker.wire.submit("scale", [small])
+    assert broker.status()["journal_bytes"] - before < 300 * 32768
+    assert broker.json("journal", "verify")["damage"] == []
