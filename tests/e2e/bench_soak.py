@@ -1,4 +1,4 @@
-"""A steady load with retention on, for KERNQ_SOAK_MINUTES (20). Run it by name, with `pytest -s`."""
+"""A steady load with retention on, for KERNQ_SOAK_MINUTES (20). Run it by name: `pytest -s`."""
 
 import os
 import subprocess
