@@ -34,7 +34,7 @@ static void resize(kq_reserve *reserve, uint64_t size_bytes)
 
 uint64_t kq_reserve_adjust(kq_reserve *reserve, uint64_t owed_bytes)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reserve->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reserve->lock);
     uint64_t all_bytes = reserve->size_bytes + free_bytes(reserve);
     uint64_t ours = all_bytes - MIN(all_bytes, SLACK_BYTES);
     uint64_t needed = BASE_BYTES + owed_bytes;
@@ -47,7 +47,7 @@ uint64_t kq_reserve_adjust(kq_reserve *reserve, uint64_t owed_bytes)
 
 bool kq_reserve_relieve(kq_reserve *reserve, const kq_error *failure)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reserve->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&reserve->lock);
     uint64_t before = reserve->size_bytes;
     if (failure->code == KQ_ERR_FULL)
         resize(reserve, before - MIN(before, MAX(STEP_BYTES, before / 4)));

@@ -71,7 +71,7 @@ static kq_storage *open_segments(cache *self, kq_error *err)
 static bool read_through(cache *self, kq_address address, kq_block_kind kind, void *out,
                          size_t *size, kq_error *err)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->origin->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->origin->lock);
     kq_storage *segments = open_segments(self, err);
     if (!segments || !segments->read(segments, address, kind, out, size, err))
         return false;
@@ -131,7 +131,7 @@ static bool cache_seek(kq_storage *storage, kq_address from, kq_extent *run, kq_
 {
     cache *self = (cache *)storage;
     follow_scan(self, kq_address_block(from));
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->origin->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->origin->lock);
     kq_storage *segments = open_segments(self, err);
     return segments && segments->seek(segments, from, run, err);
 }

@@ -150,7 +150,7 @@ static bool segments_read(kq_storage *storage, kq_address address, kq_block_kind
                           size_t *size, kq_error *err)
 {
     segments *self = (segments *)storage;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
     kq_segment *holder = find_segment(self, kq_address_block(address), err);
     return holder && kq_segment_read(holder, address, kind, out, size, err);
 }
@@ -173,7 +173,7 @@ static bool seek_within(segments *self, kq_address *from, kq_extent *run, kq_err
 static bool segments_seek(kq_storage *storage, kq_address from, kq_extent *run, kq_error *err)
 {
     segments *self = (segments *)storage;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
     *run = (kq_extent){0};
     while (run->size == 0 && from != 0)
         if (!seek_within(self, &from, run, err))
@@ -184,14 +184,14 @@ static bool segments_seek(kq_storage *storage, kq_address from, kq_extent *run, 
 static uint64_t segments_size_bytes(kq_storage *storage)
 {
     segments *self = (segments *)storage;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
     return self->old_bytes + (self->last ? kq_lmdb_used_bytes(&self->last->file) : 0);
 }
 
 GArray *kq_segments_list(kq_storage *storage)
 {
     segments *self = (segments *)storage;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
     GArray *spans = g_array_new(false, false, sizeof(kq_segment_span));
     for (guint i = 0; i < self->manifest.segments->len; i++) {
         kq_segment_span span = {*name_at(self, i), end_of(self, i)};
@@ -210,7 +210,7 @@ static bool adopt_list(segments *self, GArray *list, kq_segment *new_last, kq_er
     if (!kq_sync_folder(self->folder, err) ||
         !kq_manifest_write(&(kq_manifest){self->manifest.id, list}, self->folder, err))
         return false;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->lock);
     g_array_unref(self->manifest.segments);
     self->manifest.segments = g_array_ref(list);
     if (!new_last)
@@ -226,7 +226,7 @@ static bool adopt_list(segments *self, GArray *list, kq_segment *new_last, kq_er
 /* The file is durable before the manifest lists it, and listed before it holds anything. */
 static bool begin_segment(segments *self, kq_error *err)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->writing);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->writing);
     kq_segment_name name = {.first_block = self->next_block};
     g_autoptr(GArray) list = g_array_copy(self->manifest.segments);
     g_array_append_val(list, name);
@@ -281,7 +281,7 @@ bool kq_segments_replace(kq_storage *storage, const kq_segment_name *name, uint6
                          kq_error *err)
 {
     segments *self = (segments *)storage;
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->writing);
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&self->writing);
     g_autoptr(GArray) before = g_array_ref(self->manifest.segments);
     g_autoptr(GArray) list = g_array_copy(before);
     guint first = index_of(self, name->first_block);

@@ -96,7 +96,8 @@ void kq_describe_reach(const kq_core *core, kq_collection *map)
 void kq_pack_ports(kq_buffer *out, const kq_ports *ports, const void *bytes)
 {
     kq_pack_map(out, ports->count);
-    for (const kq_port *port = ports->ports; port < ports->ports + ports->count; port++) {
+    for (size_t i = 0; i < ports->count; i++) {
+        const kq_port *port = &ports->ports[i];
         kq_bytes data = kq_bytes_slice((kq_bytes){bytes, ports->size}, port->offset, port->size);
         kq_pack_string(out, port->name);
         kq_pack_tensor(out, &(kq_tensor){port->dtype, port->shape, data});

@@ -13,7 +13,7 @@ import threading
 import time
 
 import msgpack
-from harness import Queue, private_bytes, stop, wait_until
+from harness import Queue, kill, private_bytes, stop, wait_until
 from pipelines import identity
 from wire import job
 
@@ -72,6 +72,13 @@ def report_memory(queue, moment):
     print(f"the broker's own memory {moment}: {private_bytes(queue.broker.pid) / 1e6:.0f} MB")
 
 
+def time_restart(queue):
+    start = time.perf_counter()
+    queue.start_broker("--quiet")
+    queue.connect().ask("status")
+    print(f"a restart, until the first reply: {time.perf_counter() - start:.2f} s")
+
+
 def measure(queue, finished, queued):
     queue.start_broker("--quiet")
     worker = queue.start_worker("--quiet")
@@ -99,8 +106,11 @@ def measure(queue, finished, queued):
     stop(queue.broker)
     print("with no broker:")
     time_command(queue, "status", repeats=3)
-    queue.start_broker("--quiet")
-    report_memory(queue, "after a restart")
+    for ending in (kill, kill, stop):
+        time_restart(queue)
+        report_memory(queue, "after it")
+        queue.wire.submit("identity", [job({"x": 1})] * REQUEST_JOBS, queue="backlog")
+        ending(queue.broker)
 
 
 def main(finished=10_000_000, queued=1_000_000):

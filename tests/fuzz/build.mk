@@ -20,5 +20,5 @@ fuzzer:
 $(FUZZ_TARGETS): fuzz-%: fuzzer
 	@mkdir -p $(FUZZ_BUILD)/$*
 	KERNQ_FUZZ=$* KERNQ_FUZZ_CORPUS=$(FUZZ_BUILD)/$* G_SLICE=always-malloc $(FUZZ_BUILD)/fuzzer \
-		-max_total_time=$(FUZZ_SECONDS) -timeout=20 -verbosity=0 -print_final_stats=1 \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=20 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
 		-artifact_prefix=$(FUZZ_BUILD)/$*- $(FUZZ_BUILD)/$*

@@ -47,7 +47,8 @@ static void explain_dtypes(kq_cli *cli, const char *pipeline, const kernq_job *j
     kq_error unused;
     json_auto_t *found = kq_cli_fetch_pipeline(cli, pipeline, &unused);
     const json_t *declared = kq_cli_inputs_of(found);
-    for (const kernq_input *input = job->inputs; input < job->inputs + job->input_count; input++) {
+    for (size_t i = 0; i < job->input_count; i++) {
+        const kernq_input *input = &job->inputs[i];
         const char *wanted =
             json_string_value(json_object_get(json_object_get(declared, input->name), "dtype"));
         if (!wanted || input->kind != KERNQ_TENSOR ||

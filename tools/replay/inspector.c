@@ -138,10 +138,12 @@ static void add_exhibit(inspection *self, exhibit shown)
 
 static void add_ports(inspection *self, const char *role, const kq_ports *ports, const void *packed)
 {
-    for (const kq_port *port = ports->ports; port < ports->ports + ports->count; port++)
+    for (size_t i = 0; i < ports->count; i++) {
+        const kq_port *port = &ports->ports[i];
         add_exhibit(
             self,
             (exhibit){.op = role, .name = port->name, .tensor = kq_port_tensor(port, packed)});
+    }
 }
 
 static void add_given(inspection *self)
