@@ -19,7 +19,7 @@ objects_of = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 
 MSGPACK := $(shell pkg-config --exists msgpack-c 2>/dev/null && echo msgpack-c || echo msgpack)
 PACKAGES := lmdb libzmq $(MSGPACK) glib-2.0 jansson libxxhash libsodium \
-	libevent_core libevent_extra ncursesw sndfile
+	libevent_core libevent_extra ncursesw sndfile libprotobuf-c libturbojpeg libpng
 KQ_CPPFLAGS := -I. -D_GNU_SOURCE $(call package_cflags,$(PACKAGES))
 KQ_CFLAGS := -std=gnu11 -fPIC -fvisibility=hidden -pthread -ffp-contract=off \
 	-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
@@ -38,7 +38,8 @@ LINK = $(CC) $(KQ_LDFLAGS) $(LDFLAGS)
 # Debian's and Ubuntu's names.
 BUILD_DEPS := gcc libc6-dev pkg-config liblmdb-dev libzmq3-dev libmsgpack-dev libglib2.0-dev \
 	libjansson-dev libxxhash-dev libsodium-dev libopenblas-serial-dev libkissfft-dev python3 \
-	libevent-dev libncurses-dev libsndfile1-dev
+	libevent-dev libncurses-dev libsndfile1-dev libprotobuf-c-dev protobuf-c-compiler \
+	libturbojpeg0-dev libpng-dev
 TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy tmux
 DIST_DEPS := patchelf
 LINT_DEPS := clang-format clang-tidy python3-venv
@@ -75,7 +76,7 @@ $(BUILD)/libkernq.so: $(CLIENT_OBJECTS) $(call archives,common)
 PRODUCTS := $(BUILD)/libkernq.so
 
 # Each part adds what it builds to PRODUCTS, and what its tests need to TEST_PRODUCTS.
-include kernels/build.mk examples/build.mk tools/build.mk tests/build.mk
+include kernels/build.mk examples/build.mk tools/build.mk tests/build.mk tests/models/build.mk
 
 .PHONY: all deps demo bench install dist clean
 all: $(PRODUCTS)

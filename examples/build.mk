@@ -1,6 +1,7 @@
 # $(BUILD)/examples holds each pipeline with its sources and weights, ready to add.
 
-EXAMPLE_COPIES := $(patsubst %,$(BUILD)/%,$(wildcard examples/*.json examples/*.cu))
+EXAMPLE_COPIES := $(patsubst %,$(BUILD)/%,$(wildcard examples/*.json examples/*.cu \
+	examples/fetch_*.py))
 EXAMPLE_WEIGHTS := $(patsubst %,$(BUILD)/examples/%.safetensors,score logmel gru)
 EXAMPLES := $(EXAMPLE_COPIES) $(EXAMPLE_WEIGHTS)
 

@@ -1,7 +1,18 @@
 # kernels.a holds the pipeline front end. Each backend is a module that only executors load.
 
+ONNX_SCHEMA := $(BUILD)/generated/kernels/onnx/model.pb-c
 $(BUILD)/lib/kernels.a: $(call objects_of,$(wildcard kernels/*.c \
-	kernels/format/*.c kernels/plan/*.c kernels/ops/*.c))
+	kernels/format/*.c kernels/plan/*.c kernels/ops/*.c kernels/host/*.c kernels/onnx/*.c)) $(ONNX_SCHEMA).o
+
+$(ONNX_SCHEMA).c $(ONNX_SCHEMA).h &: kernels/onnx/model.proto | libraries
+	@mkdir -p $(BUILD)/generated
+	@echo "  GEN   $(ONNX_SCHEMA).c"
+	@protoc-c --c_out=$(BUILD)/generated $<
+$(ONNX_SCHEMA).o: $(ONNX_SCHEMA).c
+	@$(COMPILE) -c $< -o $@
+KQ_CPPFLAGS += -isystem $(BUILD)/generated
+ONNX_READERS := $(wildcard kernels/onnx/*.c)
+$(call objects_of,$(ONNX_READERS)) $(ONNX_READERS:%=tidy/%): $(ONNX_SCHEMA).h
 
 KQ_CPPFLAGS += $(call package_cflags,openblas kissfft-float) \
 	-DKQ_KISSFFT_VERSION='"$(shell pkg-config --silence-errors --modversion kissfft-float)"'
@@ -14,7 +25,8 @@ $(BUILD)/libkernq-%.so:
 		$(BACKEND_LIBS) $(MODULE_LIBS) -o $@
 
 CPU_OBJECTS := $(call objects_of,$(wildcard kernels/cpu/*.c))
-$(CPU_OBJECTS): KQ_CFLAGS += -ftree-vectorize -fno-math-errno -fno-trapping-math
+$(CPU_OBJECTS) $(call objects_of,$(wildcard kernels/host/*.c)): KQ_CFLAGS += \
+	-ftree-vectorize -fno-math-errno -fno-trapping-math
 $(BUILD)/libkernq-cpu.so: BACKEND_LIBS := $(call package_libs,openblas kissfft-float)
 $(BUILD)/libkernq-cpu.so: $(CPU_OBJECTS) $(call archives,kernels common)
 
@@ -25,7 +37,21 @@ CUDA_HEADERS := $(addprefix $(CUDA_HOME)/include/,cuda.h nvrtc.h cublasLt.h cuff
 ifeq ($(wildcard $(CUDA_HEADERS)),$(CUDA_HEADERS))
 KQ_CPPFLAGS += $(addprefix -isystem ,$(filter-out /usr/include,$(CUDA_HOME)/include))
 BACKENDS += $(BUILD)/libkernq-cuda.so
-$(BUILD)/libkernq-cuda.so: $(call objects_of,$(wildcard kernels/cuda/*.c)) \
+CUDNN_HEADER ?= $(firstword $(wildcard $(addsuffix /cudnn_graph.h,$(CUDA_HOME)/include \
+	/usr/include /usr/include/*-linux-gnu)))
+ifneq ($(CUDNN_HEADER),)
+KQ_CPPFLAGS += -DKQ_HAS_CUDNN -idirafter $(dir $(CUDNN_HEADER))
+else
+CUDNN_USERS := kernels/cuda/convolution.c
+$(BUILD)/libkernq-cuda.so: | no-cudnn-notice
+.PHONY: no-cudnn-notice
+no-cudnn-notice:
+	@echo "  NOTE  no cuDNN 9 (set CUDNN_HEADER): Conv steps will run on the CPU only"
+tidy/$(CUDNN_USERS):
+	@echo "  SKIP  $(CUDNN_USERS): no cuDNN"
+endif
+$(BUILD)/libkernq-cuda.so: \
+	$(call objects_of,$(filter-out $(CUDNN_USERS),$(wildcard kernels/cuda/*.c))) \
 	$(call archives,kernels common)
 $(BUILD)/obj/kernels/cuda/compiler.o: $(wildcard kernels/math/* kernels/cuda/device/*)
 else

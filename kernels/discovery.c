@@ -1,6 +1,7 @@
 /* Finds the backends' modules and the machine's GPUs, without starting either. */
 #include <dlfcn.h>
 #include <glob.h>
+#include <link.h>
 #include <unistd.h>
 
 #include "kernels/backend.h"
@@ -8,12 +9,22 @@
 #define NVIDIA_VENDOR "0x10de"
 #define DISPLAY_CLASS "0x03"
 
+/* The program, or the library that this code is part of. */
+static char *own_file(void)
+{
+    Dl_info found;
+    struct link_map *map = NULL;
+    if (dladdr1(own_file, &found, (void **)&map, RTLD_DL_LINKMAP) && *map->l_name)
+        return g_strdup(map->l_name);
+    return g_file_read_link("/proc/self/exe", NULL);
+}
+
 /* Beside the program, in an installation, and above a test program. This is not left to the run
  * path, which sanitizers ignore. */
 static char *find_module(const char *name, kq_error *err)
 {
     static const char *const folders[] = {".", "../lib/kernq", "../.."};
-    g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *program = own_file();
     g_autofree char *home = g_path_get_dirname(program ? program : ".");
     for (size_t i = 0; i < G_N_ELEMENTS(folders); i++) {
         g_autofree char *path = g_strdup_printf("%s/%s/libkernq-%s.so", home, folders[i], name);

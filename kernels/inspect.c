@@ -14,10 +14,15 @@ const char *kq_pipeline_step_op(const kq_pipeline *pipeline, size_t step)
     return pipeline->steps[step].op->name;
 }
 
+static bool is_no_kernel(const kq_step *step, void *unused G_GNUC_UNUSED)
+{
+    return step->op->needs != KQ_NEEDS_GPU;
+}
+
 bool kq_pipeline_has_kernels(const kq_pipeline *pipeline)
 {
     for (size_t i = 0; i < pipeline->step_count; i++)
-        if (pipeline->steps[i].op->needs == KQ_NEEDS_GPU)
+        if (!kq_step_all(&pipeline->steps[i], is_no_kernel, NULL))
             return true;
     return false;
 }

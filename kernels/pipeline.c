@@ -36,13 +36,9 @@ void kq_pipeline_free(kq_pipeline *pipeline)
 {
     if (!pipeline)
         return;
-    for (size_t i = 0; i < pipeline->step_count; i++) {
-        g_free(pipeline->steps[i].inputs);
-        g_free(pipeline->steps[i].outputs);
-    }
     for (size_t i = 0; i < pipeline->signature.input_count; i++)
         g_free((void *)pipeline->inputs[i].fallback.data);
-    g_free(pipeline->steps);
+    kq_steps_free(pipeline->steps, pipeline->step_count);
     kq_buffer_free(&pipeline->constants);
     g_hash_table_unref(pipeline->names);
     g_array_unref(pipeline->values);
@@ -125,6 +121,40 @@ bool kq_pipeline_bind(const kq_pipeline *pipeline, const kq_shape *const *shapes
             return false;
     }
     return pipeline->largest.count == 0 || check_varying_shapes(pipeline, shapes, dims, err);
+}
+
+kq_dims kq_pipeline_padded(const kq_pipeline *pipeline, const kq_dims *dims)
+{
+    kq_dims padded = *dims;
+    for (size_t i = 0; i < pipeline->largest.count; i++)
+        if (pipeline->multiples.values[i])
+            padded.values[i] = kq_round_up(dims->values[i], pipeline->multiples.values[i]);
+    return padded;
+}
+
+static void copy_corner(const kq_shape *from, const kq_shape *to, int axis, size_t element_bytes,
+                        const char *source, char *target)
+{
+    size_t source_stride = element_bytes;
+    size_t target_stride = element_bytes;
+    for (int inner = axis + 1; inner < from->rank; inner++) {
+        source_stride *= from->dims[inner];
+        target_stride *= to->dims[inner];
+    }
+    int64_t count = MIN(from->dims[axis], to->dims[axis]);
+    if (axis == from->rank - 1)
+        memcpy(target, source, count * element_bytes);
+    for (int64_t i = 0; axis < from->rank - 1 && i < count; i++)
+        copy_corner(from, to, axis + 1, element_bytes, source + i * source_stride,
+                    target + i * target_stride);
+}
+
+void kq_port_pad(const kq_port *port, const kq_tensor *tensor, void *padded)
+{
+    memset(padded, 0, port->size);
+    if (tensor->data.size && port->size)
+        copy_corner(&tensor->shape, &port->shape, 0, kq_dtype_size(port->dtype), tensor->data.data,
+                    padded);
 }
 
 kq_layout *kq_pipeline_layout(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err)

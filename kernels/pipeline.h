@@ -49,6 +49,10 @@ const kq_signature *kq_pipeline_signature(const kq_pipeline *pipeline);
 bool kq_pipeline_bind(const kq_pipeline *pipeline, const kq_shape *const *shapes, kq_dims *dims,
                       kq_error *err);
 
+/* Rounds dimensions up as the pipeline's "pad" says. A job gives the same result with these, and
+ * its inputs through kq_port_pad, and then batches with jobs of other lengths. */
+kq_dims kq_pipeline_padded(const kq_pipeline *pipeline, const kq_dims *dims);
+
 /* Each dimension at its maximum. */
 const kq_dims *kq_pipeline_largest(const kq_pipeline *pipeline);
 
@@ -59,6 +63,9 @@ typedef struct {
     size_t offset;
     size_t size;
 } kq_port;
+
+/* Writes a tensor of the port's dtype and rank, at least 1, filled up with zeros to its shape. */
+void kq_port_pad(const kq_port *port, const kq_tensor *tensor, void *padded);
 
 /* Tensors packed in the order of declaration, with no padding: the form in the journal. */
 typedef struct {

@@ -104,10 +104,9 @@ static void describe_tensors(kq_plugin_step *step, const kq_step *declared)
                                      .output_count = declared->output_count};
 }
 
-kq_plugin_step *kq_plugin_step_new(const kq_plugins *plugins, const kq_plan *plan,
-                                   const kq_node *node, kq_error *err)
+kq_plugin_step *kq_plugin_step_new(const kq_plugins *plugins, const kq_node *node, kq_error *err)
 {
-    const kq_step *declared = &plan->pipeline->steps[node->step];
+    const kq_step *declared = node->origin;
     const char *name = json_string_value(json_object_get(declared->attrs, "plugin"));
     kq_plugin_step *step = g_new(kq_plugin_step, 1);
     *step = (kq_plugin_step){.plugin = g_hash_table_lookup(plugins->by_name, name),

@@ -12,8 +12,7 @@ kq_plugins *kq_plugins_open(const char *const *paths, bool on_gpu, GString *desc
                             kq_error *err);
 void kq_plugins_close(kq_plugins *plugins); /* Accepts NULL. */
 
-kq_plugin_step *kq_plugin_step_new(const kq_plugins *plugins, const kq_plan *plan,
-                                   const kq_node *node, kq_error *err);
+kq_plugin_step *kq_plugin_step_new(const kq_plugins *plugins, const kq_node *node, kq_error *err);
 void kq_plugin_step_free(kq_plugin_step *step); /* Accepts NULL. */
 
 /* Runs or enqueues the step, and sets `failure` in the tasks that the plugin fails. */

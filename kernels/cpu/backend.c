@@ -13,9 +13,32 @@ enum {
 
 #define GROUP_BYTES (4 * KQ_MIB)
 
-static void *prepare_plugin(kq_cpu *cpu, kq_program *program, const kq_node *node, kq_error *err)
+static void run_each_job(const kq_cpu_group *group, const kq_node *node,
+                         void *prepared G_GNUC_UNUSED)
 {
-    return kq_plugin_step_new(cpu->base.plugins, program->plan, node, err);
+    kq_place places[KQ_MAX_OPERANDS];
+    kq_host_job part = {.tiles = group->cpu->registers};
+    void (*run)(const kq_node *, const kq_host_job *) = node->kind == KQ_NODE_MAP ? kq_host_map
+                                                        : node->kind == KQ_NODE_SCATTER
+                                                            ? kq_host_scatter
+                                                            : kq_host_fold;
+    for (int i = 0; i < node->operand_count; i++)
+        places[i] = kq_frame_operand(&group->frame, node, i);
+    for (size_t job = 0; job < group->count; job++) {
+        for (int i = 0; i < node->operand_count; i++)
+            part.operands[i] = kq_place_of_job(places[i], job);
+        part.seed = group->tasks[job].seed;
+        part.failed = &group->failed[job];
+        run(node, &part);
+    }
+}
+
+static const kq_cpu_kind simple = {.run = run_each_job};
+
+static void *prepare_plugin(kq_cpu *cpu, kq_program *program G_GNUC_UNUSED, const kq_node *node,
+                            kq_error *err)
+{
+    return kq_plugin_step_new(cpu->base.plugins, node, err);
 }
 
 static void run_plugin(const kq_cpu_group *group, const kq_node *node G_GNUC_UNUSED, void *step)
@@ -50,9 +73,14 @@ static const kq_cpu_kind look = {prepare_look, run_look};
 
 /* A pipeline with a Kernel step never gets here: kq_model_load checks the platform. */
 static const kq_cpu_kind *const kinds[KQ_NODE_KIND_COUNT] = {
-    [KQ_NODE_MAP] = &kq_cpu_map,
-    [KQ_NODE_FOLD] = &kq_cpu_fold,
-    [KQ_NODE_SCAN] = &kq_cpu_fold,
+    [KQ_NODE_MAP] = &simple,
+    [KQ_NODE_FOLD] = &simple,
+    [KQ_NODE_SCAN] = &simple,
+    [KQ_NODE_SCATTER] = &simple,
+    [KQ_NODE_TENSOR_PRODUCT] = &kq_cpu_layer,
+    [KQ_NODE_CONVOLUTION] = &kq_cpu_layer,
+    [KQ_NODE_NORMALIZATION] = &kq_cpu_layer,
+    [KQ_NODE_ATTENTION] = &kq_cpu_layer,
     [KQ_NODE_PRODUCT] = &kq_cpu_product,
     [KQ_NODE_FOURIER] = &kq_cpu_fourier,
     [KQ_NODE_PLUGIN] = &plugin,
@@ -80,6 +108,7 @@ static kq_engine *open_cpu(const kq_device_options *options, int ordinal G_GNUC_
                            system.machine, math_features(), gnu_get_libc_version());
     kq_cpu_describe_blas(description);
     g_string_append(description, KQ_PART_SEPARATOR "fft=KISS FFT " KQ_KISSFFT_VERSION);
+    g_string_append(description, KQ_PART_SEPARATOR "dnn=BLAS");
 
     size_t installed = (size_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     kq_cpu *cpu = g_new0(kq_cpu, 1);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/backend.h"
+#include "kernels/host/host.h"
 
 typedef struct {
     kq_engine base;
@@ -28,30 +29,6 @@ typedef struct {
     void (*release)(void *prepared);
 } kq_cpu_kind;
 
-extern const kq_cpu_kind kq_cpu_map, kq_cpu_fold, kq_cpu_product, kq_cpu_fourier;
+extern const kq_cpu_kind kq_cpu_product, kq_cpu_fourier, kq_cpu_layer;
 
 void kq_cpu_describe_blas(GString *description);
-
-/* Tiles (tile.c): short runs of elements, widened to their domain. */
-
-enum {
-    KQ_TILE = 512,
-    KQ_TILE_BYTES = KQ_TILE * sizeof(uint64_t),
-};
-
-/* Both cover positions `start` to `start + count` of the view, in row-major order. */
-void kq_tile_load(void *tile, const kq_view *view, const void *first, int64_t start, int count);
-void kq_tile_store(const void *tile, const kq_view *view, void *first, int64_t start, int count);
-
-void kq_tile_apply(kq_formula formula, kq_domain domain, void *tile, const void *const args[3],
-                   int count);
-void kq_tile_cast(kq_dtype dtype, void *tile, kq_domain from, const void *source, int count);
-void kq_tile_fill(kq_domain domain, void *tile, uint64_t number, int count);
-
-/* Vector width changes no result: contraction is off and sums keep their order. */
-#if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_ADDRESS__) &&                \
-    !defined(__SANITIZE_THREAD__)
-#define KQ_VECTORIZED __attribute__((target_clones("default", "avx2")))
-#else
-#define KQ_VECTORIZED
-#endif

@@ -9,9 +9,9 @@ enum {
 /* Each could change results, and none is part of the platform. */
 static void clear_environment(void)
 {
-    static const char *const names[] = {"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATION_STRATEGY",
-                                        "CUBLAS_EMULATE_SINGLE_PRECISION",
-                                        "CUBLAS_WORKSPACE_CONFIG", "CUDA_FORCE_PTX_JIT"};
+    static const char *const names[] = {
+        "NVIDIA_TF32_OVERRIDE",    "CUBLAS_EMULATION_STRATEGY", "CUBLAS_EMULATE_SINGLE_PRECISION",
+        "CUBLAS_WORKSPACE_CONFIG", "CUDA_FORCE_PTX_JIT",        "CUDNN_ERRATA_JSON_FILE"};
     for (size_t i = 0; i < G_N_ELEMENTS(names); i++)
         g_unsetenv(names[i]);
 }
@@ -23,6 +23,10 @@ static void *load_libraries(void *unused)
     kq_library_load(KQ_LIBRARY_NVRTC, &ignored);
     kq_library_load(KQ_LIBRARY_BLAS, &ignored);
     kq_library_load(KQ_LIBRARY_FFT, &ignored);
+#ifdef KQ_HAS_CUDNN
+    if (kq_library_load(KQ_LIBRARY_DNN, &ignored))
+        nv.cudnnGetVersion(); /* which loads more */
+#endif
     return unused;
 }
 
@@ -57,7 +61,7 @@ static int attribute(const kq_gpu *gpu, CUdevice_attribute name)
     return value;
 }
 
-/* Without cuBLASLt or cuFFT, the GPU still runs the pipelines that do not use them. */
+/* Without cuBLASLt, cuFFT or cuDNN, the GPU still runs the pipelines that do not use them. */
 static void describe(const kq_gpu *gpu, GString *description)
 {
     char name[256] = "";
@@ -73,6 +77,11 @@ static void describe(const kq_gpu *gpu, GString *description)
                                nv.cublasLtGetVersion());
     if (kq_library_load(KQ_LIBRARY_FFT, &ignored) && !nv.cufftGetVersion(&fft_version))
         g_string_append_printf(description, KQ_PART_SEPARATOR "fft=cuFFT %d", fft_version);
+#ifdef KQ_HAS_CUDNN
+    if (kq_library_load(KQ_LIBRARY_DNN, &ignored))
+        g_string_append_printf(description, KQ_PART_SEPARATOR "dnn=cuDNN %zu",
+                               nv.cudnnGetVersion());
+#endif
 }
 
 static bool load_transfers(kq_gpu *gpu, kq_error *err)
@@ -117,6 +126,10 @@ static void close_gpu(kq_engine *engine)
     for (size_t i = 0; i < gpu->slabs->len; i++)
         kq_gpu_release(gpu, &g_array_index(gpu->slabs, kq_area, i));
     g_clear_pointer(&gpu->blas, nv.cublasLtDestroy);
+#ifdef KQ_HAS_CUDNN
+    g_clear_pointer(&gpu->dnn, nv.cudnnDestroy);
+#endif
+    g_hash_table_unref(gpu->casts);
     g_clear_pointer(&gpu->last_finished, nv.cuEventDestroy);
     g_clear_pointer(&gpu->spare_stream, nv.cuStreamDestroy);
     g_hash_table_unref(gpu->modules);
@@ -135,6 +148,7 @@ static kq_engine *open_gpu(const kq_device_options *options, int ordinal, GStrin
         .base.depth = KQ_LANES,
         .uses_graphs = !options->no_graphs,
         .modules = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, unload_module),
+        .casts = g_hash_table_new(g_bytes_hash, g_bytes_equal),
         .transforms = g_hash_table_new(g_int64_hash, g_int64_equal),
         .free_slots = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
         .slabs = g_array_new(false, false, sizeof(kq_area)),

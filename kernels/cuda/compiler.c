@@ -14,6 +14,9 @@
     X(state_digest, "kernels/math/state_digest.h")                                                 \
     X(launch, "kernels/cuda/device/launch.h")                                                      \
     X(nodes, "kernels/cuda/device/nodes.cuh")                                                      \
+    X(attention, "kernels/cuda/device/attention.cuh")                                              \
+    X(audition, "kernels/cuda/device/audition.cuh")                                                \
+    X(normalization, "kernels/cuda/device/normalization.cuh")                                      \
     X(transfer, "kernels/cuda/device/transfer.cuh")                                                \
     X(one_job, "kernels/cuda/device/one_job.cuh")
 

@@ -60,11 +60,13 @@ struct kq_gpu {
     CUfunction enter_states;
     CUfunction leave_states;
     CUfunction seal_states;
-    cublasLtHandle_t blas;  /* NULL until needed */
-    GHashTable *transforms; /* fourier.c's plans */
-    GHashTable *free_slots; /* for states: a size to an array of addresses */
-    GArray *slabs;          /* of kq_area */
-    CUstream spare_stream;  /* for captures and weights */
+    cublasLtHandle_t blas;    /* NULL until needed */
+    struct cudnnContext *dnn; /* likewise */
+    GHashTable *casts;        /* what audition.c has found */
+    GHashTable *transforms;   /* fourier.c's plans */
+    GHashTable *free_slots;   /* for states: a size to an array of addresses */
+    GArray *slabs;            /* of kq_area */
+    CUstream spare_stream;    /* for captures and weights */
     kq_gpu_lane lanes[KQ_LANES];
     GQueue busy;           /* of kq_gpu_lane, the oldest first */
     CUevent last_finished; /* the end of the time that launches have been charged for */
@@ -91,8 +93,22 @@ bool kq_gpu_function(kq_gpu *gpu, const kq_source *source, const char *name, CUf
 bool kq_gpu_launch(const kq_gpu_batch *batch, CUfunction function, const unsigned grid[3],
                    const unsigned block[3], unsigned shared_bytes, void **parameters,
                    kq_error *err);
+/* For a kernel that loops over `count` items with KQ_EACH. */
+bool kq_gpu_sweep(const kq_gpu_batch *batch, CUfunction function, size_t count, void **parameters,
+                  kq_error *err);
 bool kq_gpu_copy(const kq_gpu_batch *batch, uintptr_t target, uintptr_t source, size_t size,
                  kq_error *err);
+
+/* The operands of a node with an epilogue, from one job on. Those that it lacks are 0. */
+typedef struct {
+    uintptr_t data;
+    uintptr_t weights;
+    uintptr_t result;
+    uintptr_t bias;
+    uintptr_t residual;
+} kq_addresses;
+
+kq_addresses kq_addresses_of(const kq_gpu_batch *batch, const kq_node *node, size_t job);
 
 /* How one kind of node is run. `prepare` may raise the workspace that each launch gets. */
 typedef struct {
@@ -103,7 +119,7 @@ typedef struct {
 } kq_gpu_kind;
 
 extern const kq_gpu_kind kq_gpu_generated, kq_gpu_users_kernel, kq_gpu_product, kq_gpu_fourier,
-    kq_gpu_look;
+    kq_gpu_look, kq_gpu_normalizer, kq_gpu_attender, kq_gpu_tensor_product, kq_gpu_convolution;
 
 /* program.c */
 

@@ -39,12 +39,36 @@ static unsigned blocks_for(size_t threads, size_t block)
     return (unsigned)((threads + block - 1) / block);
 }
 
+bool kq_gpu_sweep(const kq_gpu_batch *batch, CUfunction function, size_t count, void **parameters,
+                  kq_error *err)
+{
+    unsigned grid[] = {MIN(blocks_for(count, KQ_GPU_BLOCK), ENOUGH_BLOCKS), 1, 1};
+    return kq_gpu_launch(batch, function, grid, (unsigned[]){KQ_GPU_BLOCK, 1, 1}, 0, parameters,
+                         err);
+}
+
 bool kq_gpu_copy(const kq_gpu_batch *batch, uintptr_t target, uintptr_t source, size_t size,
                  kq_error *err)
 {
-    unsigned grid[] = {MIN(blocks_for(size / 16 + 1, KQ_GPU_BLOCK), ENOUGH_BLOCKS), 1, 1};
-    return kq_gpu_launch(batch, batch->gpu->copy, grid, (unsigned[]){KQ_GPU_BLOCK, 1, 1}, 0,
-                         (void *[]){&target, &source, &size}, err);
+    return kq_gpu_sweep(batch, batch->gpu->copy, size / 16 + 1, (void *[]){&target, &source, &size},
+                        err);
+}
+
+static uintptr_t address_of(const kq_gpu_batch *batch, const kq_node *node, int operand, size_t job)
+{
+    return (uintptr_t)kq_place_of_job(kq_frame_operand(&batch->frame, node, operand), job);
+}
+
+kq_addresses kq_addresses_of(const kq_gpu_batch *batch, const kq_node *node, size_t job)
+{
+    const kq_epilogue *epilogue = &node->epilogue;
+    return (kq_addresses){
+        .data = address_of(batch, node, KQ_DATA, job),
+        .weights = address_of(batch, node, KQ_WEIGHTS, job),
+        .result = address_of(batch, node, KQ_RESULT, job),
+        .bias = epilogue->bias ? address_of(batch, node, epilogue->bias, job) : 0,
+        .residual = epilogue->residual ? address_of(batch, node, epilogue->residual, job) : 0,
+    };
 }
 
 static void *load_kernel(kq_gpu *gpu, kq_program *program, const kq_node *node,
@@ -64,42 +88,67 @@ static unsigned power_of_two(int64_t count, unsigned most)
     return power;
 }
 
+/* The offsets in a padding slot may be anything. */
+static bool follows_offsets(const kq_node *node)
+{
+    for (int i = 0; i < node->term_count; i++)
+        if (node->terms[i].kind == KQ_TERM_GATHER)
+            return true;
+    return node->kind == KQ_NODE_SCATTER;
+}
+
 static kq_gpu_walk walk_of(const kq_gpu_batch *batch, const kq_node *node)
 {
     int64_t elements = kq_shape_count(&node->shape);
     kq_gpu_walk walk = {.jobs = batch->jobs,
                         .capacity = (unsigned)batch->frame.capacity,
                         .threads = (unsigned)elements,
-                        .skips_padding = elements >= HEAVY_ELEMENTS && batch->frame.capacity > 1,
+                        .skips_padding = (elements >= HEAVY_ELEMENTS || follows_offsets(node)) &&
+                                         batch->frame.capacity > 1,
                         .rank = node->shape.rank};
     for (int axis = 0; axis < walk.rank; axis++)
         walk.dims[axis] = (unsigned)node->shape.dims[axis];
     if (node->kind == KQ_NODE_MAP)
         return walk;
     walk.length = (unsigned)node->fold.length;
+    if (node->kind == KQ_NODE_SCATTER) {
+        walk.threads /= walk.length;
+        return walk;
+    }
     walk.span = (unsigned)node->fold.span;
     walk.lanes = power_of_two(walk.span, WARP);
     walk.threads = walk.threads / walk.length * blocks_for(walk.length, walk.span) * walk.lanes;
     return walk;
 }
 
+static kq_gpu_operand operand_of(const kq_gpu_batch *batch, const kq_node *node, int index)
+{
+    const kq_view *view = &node->operands[index].view;
+    kq_place place = kq_frame_operand(&batch->frame, node, index);
+    kq_gpu_operand operand = {kq_place_of_job(place, 0), place.job_stride};
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        operand.strides[axis] = (int)view->strides[axis];
+    return operand;
+}
+
 static bool enqueue_generated(const kq_gpu_batch *batch, const kq_node *node, void *function,
                               kq_error *err)
 {
     kq_gpu_operand operands[KQ_MAX_OPERANDS] = {0};
-    for (int i = 0; i < node->operand_count; i++) {
-        kq_place place = kq_frame_operand(&batch->frame, node, i);
-        operands[i].address = kq_place_of_job(place, 0);
-        operands[i].job_stride = place.job_stride;
-        for (int axis = 0; axis < node->shape.rank; axis++)
-            operands[i].strides[axis] = (int)node->operands[i].view.strides[axis];
-    }
+    for (int i = 0; i < node->operand_count; i++)
+        operands[i] = operand_of(batch, node, i);
     uint64_t numbers[KQ_MAX_TERMS] = {0};
     for (int i = 0, count = 0; i < node->term_count; i++)
         if (kq_term_has_number(&node->terms[i]))
             numbers[count++] = node->terms[i].number;
 
     kq_gpu_walk walk = walk_of(batch, node);
+    if (kq_packed_operands(batch->program->plan, node)) {
+        walk.threads /= KQ_GPU_PACK;
+        walk.dims[walk.rank - 1] /= KQ_GPU_PACK;
+        for (int i = 0; i < node->operand_count; i++)
+            operands[i].strides[walk.rank - 1] *= KQ_GPU_PACK;
+    }
     unsigned width = power_of_two(walk.threads, KQ_GPU_BLOCK);
     unsigned block[] = {width, KQ_GPU_BLOCK / width, 1};
     unsigned grid[] = {blocks_for(walk.threads, width), blocks_for(walk.capacity, block[1]), 1};
@@ -110,6 +159,47 @@ static bool enqueue_generated(const kq_gpu_batch *batch, const kq_node *node, vo
 }
 
 const kq_gpu_kind kq_gpu_generated = {.prepare = load_kernel, .enqueue = enqueue_generated};
+
+static bool enqueue_normalization(const kq_gpu_batch *batch, const kq_node *node, void *function,
+                                  kq_error *err)
+{
+    kq_addresses at = kq_addresses_of(batch, node, 0);
+    uint64_t rows = batch->frame.capacity * node->shape.dims[0];
+    kq_normalization settings = node->normalization;
+    unsigned grid[] = {blocks_for(rows, KQ_GPU_BLOCK / WARP), 1, 1};
+    return kq_gpu_launch(batch, function, grid, (unsigned[]){WARP, KQ_GPU_BLOCK / WARP, 1}, 0,
+                         (void *[]){&at.result, &at.data, &at.weights, &at.bias, &rows,
+                                    &settings.epsilon, &settings.centres},
+                         err);
+}
+
+const kq_gpu_kind kq_gpu_normalizer = {.prepare = load_kernel, .enqueue = enqueue_normalization};
+
+static bool enqueue_attention(const kq_gpu_batch *batch, const kq_node *node, void *function,
+                              kq_error *err)
+{
+    const int64_t *dims = node->shape.dims;
+    kq_gpu_attention call = {.jobs = batch->jobs,
+                             .queries = operand_of(batch, node, KQ_QUERIES),
+                             .keys = operand_of(batch, node, KQ_KEYS),
+                             .values = operand_of(batch, node, KQ_VALUES),
+                             .attended = operand_of(batch, node, KQ_ATTENDED),
+                             .heads = (int)dims[1],
+                             .height = (int)dims[2],
+                             .length = (int)node->operands[KQ_KEYS].view.shape.dims[2],
+                             .scale = node->attention.scale,
+                             .absorbs_empty = node->attention.absorbs_empty,
+                             .absorbs_nan = node->attention.absorbs_nan};
+    if (node->operand_count > KQ_MASK)
+        call.mask = operand_of(batch, node, KQ_MASK);
+    unsigned bands =
+        blocks_for(dims[2], KQ_GPU_ATTENTION_BLOCK / WARP * 16 * kq_attention_tiles(node));
+    unsigned grid[] = {(unsigned)(bands * dims[0] * dims[1]), (unsigned)batch->frame.capacity, 1};
+    return kq_gpu_launch(batch, function, grid, (unsigned[]){KQ_GPU_ATTENTION_BLOCK, 1, 1}, 0,
+                         (void *[]){&call}, err);
+}
+
+const kq_gpu_kind kq_gpu_attender = {.prepare = load_kernel, .enqueue = enqueue_attention};
 
 /* Other shapes share the function, so its allowance of shared memory only grows. */
 static void *load_users_kernel(kq_gpu *gpu, kq_program *program, const kq_node *node,

@@ -39,6 +39,9 @@ static struct {
     [KQ_LIBRARY_FFT] = {.pattern = "libcufft.so.%d",
                         .symbols = SYMBOLS(KQ_FFT_FUNCTIONS),
                         .major = CUFFT_VER_MAJOR},
+    [KQ_LIBRARY_DNN] = {.pattern = "libcudnn.so.%d",
+                        .symbols = SYMBOLS(KQ_DNN_FUNCTIONS),
+                        .major = 9},
 };
 
 /* The first of the usual installations that has such a file, or NULL. */

@@ -6,6 +6,10 @@
 #include <cufft.h>
 #include <nvrtc.h>
 
+#ifdef KQ_HAS_CUDNN
+#include <cudnn.h>
+#endif
+
 #include "common/error.h"
 
 // clang-format off
@@ -41,6 +45,15 @@
 #define KQ_FFT_FUNCTIONS(X)                                                                        \
     X(cufftGetVersion) X(cufftCreate) X(cufftDestroy) X(cufftSetAutoAllocation)                    \
     X(cufftMakePlan1d) X(cufftSetStream) X(cufftSetWorkArea) X(cufftExecR2C) X(cufftExecC2C)
+
+#ifdef KQ_HAS_CUDNN
+#define KQ_DNN_FUNCTIONS(X)                                                                        \
+    X(cudnnGetVersion) X(cudnnGetErrorString) X(cudnnCreate) X(cudnnDestroy) X(cudnnSetStream)     \
+    X(cudnnBackendCreateDescriptor) X(cudnnBackendDestroyDescriptor) X(cudnnBackendSetAttribute)   \
+    X(cudnnBackendGetAttribute) X(cudnnBackendFinalize) X(cudnnBackendExecute)
+#else
+#define KQ_DNN_FUNCTIONS(X)
+#endif
 // clang-format on
 
 #define KQ_DECLARE_FUNCTION(name) __typeof__(name) *(name);
@@ -51,6 +64,7 @@ extern struct kq_nvidia {
     KQ_NVRTC_FUNCTIONS(KQ_DECLARE_FUNCTION)
     KQ_BLAS_FUNCTIONS(KQ_DECLARE_FUNCTION)
     KQ_FFT_FUNCTIONS(KQ_DECLARE_FUNCTION)
+    KQ_DNN_FUNCTIONS(KQ_DECLARE_FUNCTION)
 } nv;
 
 typedef enum {
@@ -59,6 +73,7 @@ typedef enum {
     KQ_LIBRARY_NVRTC_BUILTINS,
     KQ_LIBRARY_BLAS,
     KQ_LIBRARY_FFT,
+    KQ_LIBRARY_DNN,
 } kq_library;
 
 /* Any thread may call it, any number of times. Fails with KQ_ERR_UNAVAILABLE. */

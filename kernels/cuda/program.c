@@ -51,7 +51,7 @@ static void *prepare_plugin(kq_gpu *gpu, kq_program *program, const kq_node *nod
                             size_t *workspace_bytes G_GNUC_UNUSED, kq_error *err)
 {
     ((code *)program->code)->has_plugin = true;
-    return kq_plugin_step_new(gpu->base.plugins, program->plan, node, err);
+    return kq_plugin_step_new(gpu->base.plugins, node, err);
 }
 
 /* The device must learn which jobs failed, so as to leave their states alone. */
@@ -77,10 +77,21 @@ static void release_plugin(kq_gpu *gpu G_GNUC_UNUSED, void *step)
 static const kq_gpu_kind plugin = {prepare_plugin, enqueue_plugin, release_plugin};
 
 static const kq_gpu_kind *const kinds[KQ_NODE_KIND_COUNT] = {
-    [KQ_NODE_MAP] = &kq_gpu_generated,   [KQ_NODE_FOLD] = &kq_gpu_generated,
-    [KQ_NODE_SCAN] = &kq_gpu_generated,  [KQ_NODE_PRODUCT] = &kq_gpu_product,
-    [KQ_NODE_FOURIER] = &kq_gpu_fourier, [KQ_NODE_KERNEL] = &kq_gpu_users_kernel,
-    [KQ_NODE_PLUGIN] = &plugin,          [KQ_NODE_LOOK] = &kq_gpu_look,
+    [KQ_NODE_MAP] = &kq_gpu_generated,
+    [KQ_NODE_FOLD] = &kq_gpu_generated,
+    [KQ_NODE_SCAN] = &kq_gpu_generated,
+    [KQ_NODE_PRODUCT] = &kq_gpu_product,
+    [KQ_NODE_FOURIER] = &kq_gpu_fourier,
+    [KQ_NODE_KERNEL] = &kq_gpu_users_kernel,
+    [KQ_NODE_PLUGIN] = &plugin,
+    [KQ_NODE_LOOK] = &kq_gpu_look,
+    [KQ_NODE_SCATTER] = &kq_gpu_generated,
+    [KQ_NODE_TENSOR_PRODUCT] = &kq_gpu_tensor_product,
+    [KQ_NODE_NORMALIZATION] = &kq_gpu_normalizer,
+    [KQ_NODE_ATTENTION] = &kq_gpu_attender,
+#ifdef KQ_HAS_CUDNN /* Without it, no pipeline with a Conv step loads. */
+    [KQ_NODE_CONVOLUTION] = &kq_gpu_convolution,
+#endif
 };
 
 bool kq_gpu_compile(kq_engine *engine, kq_program *program, kq_error *err)
@@ -95,7 +106,7 @@ bool kq_gpu_compile(kq_engine *engine, kq_program *program, kq_error *err)
         self->prepared[i] = kinds[node->kind]->prepare((kq_gpu *)engine, program, node,
                                                        &self->workspace_bytes, err);
         if (!self->prepared[i]) {
-            kq_graph_name_step(program->plan->pipeline, node->step, err);
+            kq_step_name(program->plan->pipeline->steps, node->step, err);
             kq_gpu_diagnose(err);
             return false;
         }

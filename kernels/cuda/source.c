@@ -1,5 +1,6 @@
 #include "kernels/cuda/source.h"
 
+#include "kernels/cuda/device/launch.h"
 #include "kernels/math/elements.h"
 
 #define FORMULA_NAME(name, real, integer) #name,
@@ -12,21 +13,66 @@ static const struct {
     const char *domain;
 } element_names[KQ_DTYPE_COUNT] = {KQ_ELEMENTS(ELEMENT_NAMES)};
 
-static void write_element(GString *text, const kq_term *term)
+/* A map on its way to text. */
+typedef struct {
+    const kq_node *map;
+    unsigned packed; /* as from kq_packed_operands */
+} map_writer;
+
+static bool can_pack(const kq_plan *plan, const kq_view *view)
 {
-    g_string_append_printf(text, "kq_element<kq_stored_%s>(operands.at[%d], job, at[%d])",
-                           kq_dtype_name(term->dtype), term->index, term->index);
+    int last = view->shape.rank - 1;
+    size_t pack_bytes = KQ_GPU_PACK * kq_dtype_size(view->dtype);
+    bool is_aligned = view->strides[last] == 1 && view->first % KQ_GPU_PACK == 0 &&
+                      kq_plan_block(plan, view->block)->size % pack_bytes == 0;
+    for (int axis = 0; axis < last; axis++)
+        is_aligned &= view->strides[axis] % KQ_GPU_PACK == 0;
+    return is_aligned;
 }
 
-static void write_value(GString *text, const kq_node *map, const kq_term *term, int number)
+unsigned kq_packed_operands(const kq_plan *plan, const kq_node *node)
 {
+    unsigned packed = 0;
+    bool pays = false;
+    if (node->kind != KQ_NODE_MAP || node->shape.dims[node->shape.rank - 1] % KQ_GPU_PACK)
+        return 0;
+    for (const kq_term *term = node->terms; term < node->terms + node->term_count; term++) {
+        if ((term->kind == KQ_TERM_LOAD || term->kind == KQ_TERM_STORE) &&
+            can_pack(plan, &node->operands[term->index].view)) {
+            packed |= 1U << term->index;
+            pays |= kq_dtype_is_short_float(term->dtype);
+        }
+    }
+    return pays ? packed : 0;
+}
+
+static void write_element(GString *text, const map_writer *self, const kq_term *term)
+{
+    int operand = term->index;
+    if (self->packed >> operand & 1) {
+        g_string_append_printf(text, "p%d.at[lane]", operand);
+        return;
+    }
+    g_string_append_printf(text, "kq_element<kq_stored_%s>(operands.at[%d], job, at[%d]",
+                           kq_dtype_name(term->dtype), operand, operand);
+    if (self->packed)
+        g_string_append_printf(text, " + lane * kq_lane_stride(walk, operands.at[%d])", operand);
+    if (term->kind == KQ_TERM_GATHER)
+        g_string_append_printf(text, " + (int)t%d", term->args[0]);
+    g_string_append(text, ")");
+}
+
+static void write_value(GString *text, const map_writer *self, const kq_term *term, int number)
+{
+    const kq_node *map = self->map;
     const char *dtype = kq_dtype_name(term->dtype);
     const char *domain = element_names[term->dtype].domain;
     const int *args = term->args;
     switch (term->kind) {
     case KQ_TERM_LOAD:
+    case KQ_TERM_GATHER:
         g_string_append_printf(text, "kq_widen_%s(", dtype);
-        write_element(text, term);
+        write_element(text, self, term);
         g_string_append(text, ")");
         break;
     case KQ_TERM_NUMBER:
@@ -50,8 +96,30 @@ static void write_value(GString *text, const kq_node *map, const kq_term *term, 
     }
 }
 
-static void write_map(GString *text, const kq_node *map)
+/* Makes the work on one element into that on a pack of them. */
+static void wrap_in_packs(GString *body, const map_writer *self)
 {
+    g_string_prepend(body, "#pragma unroll\nfor (int lane = 0; lane < KQ_GPU_PACK; lane++) {\n"
+                           "unsigned index = step * KQ_GPU_PACK + lane;\n");
+    g_string_append(body, "}\n");
+    for (int i = 0; i < self->map->operand_count; i++) {
+        const kq_operand *operand = &self->map->operands[i];
+        if (!(self->packed >> i & 1))
+            continue;
+        const char *dtype = kq_dtype_name(operand->view.dtype);
+        g_autofree char *pack =
+            g_strdup_printf("kq_packed<kq_stored_%s>(operands.at[%d], job, at[%d])", dtype, i, i);
+        g_autofree char *start = g_strdup_printf("kq_pack<kq_stored_%s> p%d = %s;\n", dtype, i,
+                                                 operand->written ? "{}" : pack);
+        g_string_prepend(body, start);
+        if (operand->written)
+            g_string_append_printf(body, "%s = p%d;\n", pack, i);
+    }
+}
+
+static void write_map(GString *text, const kq_plan *plan, const kq_node *map)
+{
+    map_writer self = {map, kq_packed_operands(plan, map)};
     /* Effects go last, so that no load has to wait behind a store. */
     g_autoptr(GString) values = g_string_new(NULL);
     g_autoptr(GString) effects = g_string_new(NULL);
@@ -59,7 +127,7 @@ static void write_map(GString *text, const kq_node *map)
     for (int i = 0; i < map->term_count; i++) {
         const kq_term *term = &map->terms[i];
         if (term->kind == KQ_TERM_STORE) {
-            write_element(effects, term);
+            write_element(effects, &self, term);
             g_string_append_printf(effects, " = kq_narrow_%s(t%d);\n", kq_dtype_name(term->dtype),
                                    term->args[0]);
         } else if (term->kind == KQ_TERM_REQUIRE) {
@@ -67,25 +135,30 @@ static void write_map(GString *text, const kq_node *map)
                                    term->args[0], term->index + 1);
         } else {
             g_string_append_printf(values, "kq_%s t%d = ", element_names[term->dtype].domain, i);
-            write_value(values, map, term, numbers);
+            write_value(values, &self, term, numbers);
             g_string_append(values, ";\n");
             numbers += kq_term_has_number(term);
         }
     }
+    g_string_append(values, effects->str);
+    if (self.packed)
+        wrap_in_packs(values, &self);
     g_string_append_printf(text,
                            "KQ_NODE(%d, %d)\n{\n"
-                           "kq_map<%d>(walk, operands.at, [&](unsigned job, unsigned index, "
-                           "const int *at) {\n%s%s});\n}\n",
-                           map->operand_count, numbers, map->operand_count, values->str,
-                           effects->str);
+                           "kq_map<%d>(walk, operands.at, [&](unsigned job, unsigned %s, "
+                           "const int *at) {\n%s});\n}\n",
+                           map->operand_count, numbers, map->operand_count,
+                           self.packed ? "step" : "index", values->str);
 }
 
 static void write_row_node(GString *text, const kq_node *node)
 {
     kq_dtype dtype = node->operands[0].view.dtype;
-    g_string_append_printf(
-        text, "KQ_ROW_NODE(%s, %s, %s, %s)\n", node->kind == KQ_NODE_SCAN ? "kq_scan" : "kq_fold",
-        formula_names[node->fold.formula], kq_dtype_name(dtype), element_names[dtype].domain);
+    static const char *const skeletons[] = {
+        [KQ_NODE_FOLD] = "kq_fold", [KQ_NODE_SCAN] = "kq_scan", [KQ_NODE_SCATTER] = "kq_scatter"};
+    g_string_append_printf(text, "KQ_ROW_NODE(%s, %s, %s, %s)\n", skeletons[node->kind],
+                           formula_names[node->fold.formula], kq_dtype_name(dtype),
+                           element_names[dtype].domain);
 }
 
 static void write_arg(GString *text, const kq_node *node, size_t index)
@@ -100,12 +173,12 @@ static void write_arg(GString *text, const kq_node *node, size_t index)
         return;
     }
     kq_dtype dtype = node->operands[arg->value].view.dtype;
-    bool is_short_float = dtype == KQ_FLOAT16 || dtype == KQ_BFLOAT16;
     const char *type = kq_dtype_size(dtype) == 8 && kq_dtype_kind(dtype) != 'f'
                            ? (dtype == KQ_INT64 ? "long long" : "unsigned long long")
                            : element_names[dtype].stored;
     if (arg->kind == KQ_ARG_SCALAR)
-        g_string_append_printf(text, "*(const %s *)", is_short_float ? "kq_short_float" : type);
+        g_string_append_printf(text, "*(const %s *)",
+                               kq_dtype_is_short_float(dtype) ? "kq_short_float" : type);
     g_string_append_printf(text, "kq_pointer(kq_args.at[%zu], kq_job)", index);
 }
 
@@ -126,7 +199,7 @@ static void add_file(kq_source *source, const kq_pipeline *pipeline, const json_
 
 static void write_users_kernel(kq_source *source, const kq_pipeline *pipeline, const kq_node *node)
 {
-    const json_t *attrs = pipeline->steps[node->step].attrs;
+    const json_t *attrs = node->origin->attrs;
     const json_t *headers = json_object_get(attrs, "headers");
     const kq_kernel *kernel = &node->kernel;
     add_file(source, pipeline, json_object_get(attrs, "source"));
@@ -152,8 +225,34 @@ static void write_users_kernel(kq_source *source, const kq_pipeline *pipeline, c
 
 bool kq_node_has_source(const kq_node *node)
 {
-    return node->kind == KQ_NODE_MAP || node->kind == KQ_NODE_FOLD || node->kind == KQ_NODE_SCAN ||
-           node->kind == KQ_NODE_KERNEL;
+    return node->kind != KQ_NODE_PRODUCT && node->kind != KQ_NODE_FOURIER &&
+           node->kind != KQ_NODE_PLUGIN && node->kind != KQ_NODE_LOOK;
+}
+
+int kq_attention_tiles(const kq_node *node)
+{
+    return node->shape.dims[2] >= 1024 && node->shape.dims[3] <= 64 ? 2 : 1;
+}
+
+/* These kernels are written by hand, and take their settings as macros. */
+static void write_layer(GString *text, const kq_node *node)
+{
+    const char *file = "audition";
+    int64_t width = node->shape.dims[node->shape.rank - 1];
+    g_string_printf(text, "#define KQ_TYPED(name) name##%s\n",
+                    kq_dtype_name(node->operands[0].view.dtype));
+    if (node->kind == KQ_NODE_NORMALIZATION) {
+        file = "normalization";
+        g_string_append_printf(text, "#define KQ_LENGTH %d\n", (int)width);
+    } else if (node->kind == KQ_NODE_ATTENTION) {
+        file = "attention";
+        g_string_append_printf(text,
+                               "#define KQ_WIDTH %d\n#define KQ_TILES %d\n"
+                               "#define KQ_HAS_MASK %d\n#define KQ_PTX_TYPE \"%s\"\n",
+                               (int)width, kq_attention_tiles(node), node->operand_count > KQ_MASK,
+                               node->operands[0].view.dtype == KQ_FLOAT16 ? "f16" : "bf16");
+    }
+    g_string_append_printf(text, "#include \"kernels/cuda/device/%s.cuh\"\n", file);
 }
 
 static kq_source new_source(const char *text)
@@ -163,14 +262,17 @@ static kq_source new_source(const char *text)
 
 kq_source kq_source_of_node(const kq_plan *plan, const kq_node *node)
 {
-    bool is_ours = node->kind != KQ_NODE_KERNEL;
-    kq_source source = new_source(is_ours ? "#include \"kernels/cuda/device/nodes.cuh\"\n" : "");
-    if (!is_ours)
+    bool is_generated = node->kind <= KQ_NODE_SCATTER;
+    kq_source source =
+        new_source(is_generated ? "#include \"kernels/cuda/device/nodes.cuh\"\n" : "");
+    if (node->kind == KQ_NODE_KERNEL)
         write_users_kernel(&source, plan->pipeline, node);
     else if (node->kind == KQ_NODE_MAP)
-        write_map(source.text, node);
-    else
+        write_map(source.text, plan, node);
+    else if (is_generated)
         write_row_node(source.text, node);
+    else
+        write_layer(source.text, node);
     return source;
 }
 

@@ -1,4 +1,4 @@
-/* The CUDA source of a node's kernel. It does not depend on the node's shape. */
+/* The CUDA source of a node's kernel. Few things about the node's shape enter it. */
 #pragma once
 
 #include "kernels/plan/plan.h"
@@ -16,12 +16,18 @@ kq_source kq_source_of_transfers(void);
 void kq_source_clear(kq_source *source);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(kq_source, kq_source_clear)
 
+/* A mask of the operands that a map moves KQ_GPU_PACK elements at a time. If there are any, each
+ * thread takes as many elements. */
+unsigned kq_packed_operands(const kq_plan *plan, const kq_node *node);
+
+/* How many tiles of 16 queries each warp of an attention takes. */
+int kq_attention_tiles(const kq_node *node);
+
 /* The text and the user's files as one string: equal strings give equal kernels. */
 char *kq_source_identity(const kq_source *source);
 
 /* Whether a map's kernel takes the term's `number` as a parameter. They go in the terms' order. */
 static inline bool kq_term_has_number(const kq_term *term)
 {
-    return term->kind == KQ_TERM_NUMBER || term->kind == KQ_TERM_UNIFORM ||
-           term->kind == KQ_TERM_NORMAL;
+    return term->kind == KQ_TERM_NUMBER || kq_term_is_random(term);
 }

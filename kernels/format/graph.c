@@ -2,12 +2,7 @@
 #include "kernels/format/graph.h"
 
 #include "common/limits.h"
-#include "kernels/ops/op.h"
-
-enum {
-    MAX_VALUE_NAME_BYTES = 255,
-    MAX_STEP_PORTS = 1024,
-};
+#include "kernels/format/steps.h"
 
 #define MAX_LITERAL_BYTES (16 * KQ_MIB) /* of all constants, and of all defaults */
 #define WORD G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
@@ -25,31 +20,6 @@ static bool check_public_name(const char *name, kq_error *err)
                    "expected a name of 1 to %d letters, digits, \"_\" and (after the first) \".\" "
                    "or \"-\", got \"%.80s\"",
                    KQ_MAX_NAME_BYTES, name);
-}
-
-static int last_value(const kq_pipeline *pipeline)
-{
-    return (int)pipeline->values->len - 1;
-}
-
-static bool define(kq_pipeline *pipeline, kq_symbol value, kq_error *err)
-{
-    if (!*value.name || strlen(value.name) > MAX_VALUE_NAME_BYTES)
-        return kq_fail(err, KQ_ERR_INVALID, "expected a name of 1 to %d bytes, got %zu",
-                       MAX_VALUE_NAME_BYTES, strlen(value.name));
-    g_array_append_val(pipeline->values, value);
-    void *number = GUINT_TO_POINTER(pipeline->values->len);
-    return g_hash_table_insert(pipeline->names, (char *)value.name, number) ||
-           kq_fail(err, KQ_ERR_INVALID, "\"%s\" is already defined", value.name);
-}
-
-static bool look_up(const kq_pipeline *pipeline, const json_t *name, int *index, kq_error *err)
-{
-    if (!json_is_string(name))
-        return kq_json_expected(name, "a tensor's name", err);
-    *index = GPOINTER_TO_INT(g_hash_table_lookup(pipeline->names, json_string_value(name))) - 1;
-    return *index >= 0 ||
-           kq_json_expected(name, "an input, weight, constant, state or earlier output", err);
 }
 
 /* Only inputs may have shapes that vary. */
@@ -78,6 +48,21 @@ static bool read_dim(kq_pipeline *pipeline, const char *name, const json_t *spec
     scope->names[scope->count] = name;
     scope->dims.values[scope->count++] = (uint32_t)most;
     return true;
+}
+
+static bool read_pad(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
+{
+    int dim = kq_scope_find(&pipeline->largest, kq_text(name));
+    int64_t multiple;
+    if (dim < 0)
+        return kq_fail(err, KQ_ERR_INVALID, "there is no such dimension");
+    if (!kq_json_integer(spec, 1, KQ_MAX_ELEMENTS, &multiple, err))
+        return false;
+    pipeline->multiples.values[dim] = (uint32_t)multiple;
+    uint32_t most = pipeline->largest.dims.values[dim];
+    return most % multiple == 0 ||
+           kq_fail(err, KQ_ERR_INVALID, "expected a divisor of its maximum, %u, got %u", most,
+                   (unsigned)multiple);
 }
 
 static bool check_literal_bytes(size_t size, kq_error *err)
@@ -118,11 +103,11 @@ static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *sp
     if (!check_public_name(name, err) ||
         !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "default", "sample_rate"), err) ||
         !check_sample_rate(json_object_get(spec, "sample_rate"), err) ||
-        !define(pipeline, value, err))
+        !kq_graph_define(pipeline, value, err))
         return false;
     size_t index = pipeline->signature.input_count++;
     kq_input_form *form = &pipeline->input_forms[index];
-    *form = (kq_input_form){.value = last_value(pipeline), .is_fixed = true};
+    *form = (kq_input_form){.value = kq_graph_last(pipeline), .is_fixed = true};
     for (int axis = 0; axis < value.shape.rank; axis++) {
         const char *text = json_string_value(json_array_get(json_object_get(spec, "shape"), axis));
         form->dims[axis] = kq_scope_find(&pipeline->largest, kq_text(text));
@@ -135,7 +120,7 @@ static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *sp
 static bool read_weight(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
 {
     kq_symbol value = {.name = name, .origin = KQ_FROM_WEIGHTS, .spec = spec};
-    if (!read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "offset"), err))
+    if (!read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "offset", "channels_last"), err))
         return false;
     int64_t room = pipeline->signature.weights_bytes - kq_tensor_bytes(value.dtype, &value.shape);
     int64_t offset;
@@ -145,7 +130,7 @@ static bool read_weight(kq_pipeline *pipeline, const char *name, const json_t *s
         return kq_fail(err, KQ_ERR_INVALID, "offset: expected a multiple of %d",
                        KQ_WEIGHT_ALIGNMENT);
     value.offset = offset;
-    return define(pipeline, value, err);
+    return kq_graph_define(pipeline, value, err);
 }
 
 static bool holds_expressions(const kq_symbol *value, const json_t *values)
@@ -171,7 +156,7 @@ static bool read_constant(kq_pipeline *pipeline, const char *name, const json_t 
     const json_t *values = json_object_get(spec, "values");
     if (holds_expressions(&value, values)) {
         value.origin = KQ_FROM_DIMS;
-        return define(pipeline, value, err);
+        return kq_graph_define(pipeline, value, err);
     }
     size_t size = kq_tensor_bytes(value.dtype, &value.shape);
     value.offset = kq_align_weights(&pipeline->constants);
@@ -180,19 +165,20 @@ static bool read_constant(kq_pipeline *pipeline, const char *name, const json_t 
     void *elements = kq_buffer_extend(&pipeline->constants, size);
     if (!kq_json_elements(values, value.dtype, kq_shape_count(&value.shape), elements, err))
         return kq_fail_in(err, "values");
-    return define(pipeline, value, err);
+    return kq_graph_define(pipeline, value, err);
 }
 
-static bool read_init(const kq_pipeline *pipeline, const kq_symbol *state, int *index,
-                      kq_error *err)
+static bool read_init(kq_pipeline *pipeline, const kq_symbol *state, int *index, kq_error *err)
 {
     const json_t *name = json_object_get(state->spec, "init");
     *index = KQ_OMITTED;
     if (!name)
         return true;
-    if (!look_up(pipeline, name, index, err))
+    if (!kq_graph_use(pipeline, name, index, err))
         return false;
     const kq_symbol *init = kq_graph_value(pipeline, *index);
+    if (json_object_get(init->spec, "channels_last"))
+        return kq_json_expected(name, "a weight that no Conv step uses", err);
     if (init->origin != KQ_FROM_WEIGHTS && init->origin != KQ_FROM_CONSTANTS)
         return kq_json_expected(name, "a weight or a fixed constant", err);
     if (init->dtype == state->dtype && kq_shape_equal(&init->shape, &state->shape))
@@ -207,12 +193,12 @@ static bool read_state(kq_pipeline *pipeline, const char *name, const json_t *sp
     kq_symbol value = {.name = name, .origin = KQ_FROM_STATE, .spec = spec};
     if (!check_public_name(name, err) ||
         !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "next", "init"), err) ||
-        !define(pipeline, value, err))
+        !kq_graph_define(pipeline, value, err))
         return false;
     if (kq_shape_count(&value.shape) == 0)
         return kq_json_expected(json_object_get(spec, "shape"), "at least one element", err);
     kq_state_form *form = &pipeline->states[pipeline->state_count++];
-    form->value = last_value(pipeline);
+    form->value = kq_graph_last(pipeline);
 
     kq_signature *signature = &pipeline->signature;
     g_autofree char *text = g_strjoin(" ", name, kq_dtype_name(value.dtype),
@@ -262,107 +248,15 @@ static bool read_weights(kq_pipeline *pipeline, kq_error *err)
     return read_section(pipeline, weights, "tensors", SIZE_MAX, read_weight, err);
 }
 
-static bool check_list(const json_t *list, size_t least, size_t most, kq_error *err)
-{
-    if (json_is_array(list) && json_array_size(list) >= least && json_array_size(list) <= most)
-        return true;
-    g_autofree char *what = least == most ? g_strdup_printf("a list of %zu", least)
-                                          : g_strdup_printf("a list of %zu to %zu", least, most);
-    if (json_is_array(list))
-        return kq_fail(err, KQ_ERR_INVALID, "expected %s, got %zu", what, json_array_size(list));
-    return kq_json_expected(list, what, err);
-}
-
-static bool is_omitted(const json_t *name)
-{
-    return json_is_string(name) && json_string_length(name) == 0;
-}
-
-static bool read_step_inputs(kq_pipeline *pipeline, kq_step *step, const json_t *list,
-                             kq_error *err)
-{
-    const kq_op *op = step->op;
-    size_t most = op->variadic ? MAX_STEP_PORTS : op->inputs + op->optional_inputs;
-    if ((list || op->inputs) && !check_list(list, op->inputs, most, err))
-        return false;
-    step->input_count = json_array_size(list);
-    step->inputs = g_new(int, step->input_count);
-    for (size_t i = 0; i < step->input_count; i++) {
-        const json_t *name = json_array_get(list, i);
-        if (i >= op->inputs && !op->variadic && is_omitted(name))
-            step->inputs[i] = KQ_OMITTED;
-        else if (!look_up(pipeline, name, &step->inputs[i], err))
-            return false;
-    }
-    return true;
-}
-
-static bool read_step_outputs(kq_pipeline *pipeline, kq_step *step, const json_t *list,
-                              kq_error *err)
-{
-    if (!check_list(list, 1, 1 + step->op->optional_outputs, err))
-        return false;
-    step->output_count = json_array_size(list);
-    step->outputs = g_new(int, step->output_count);
-    for (size_t i = 0; i < step->output_count; i++) {
-        const json_t *name = json_array_get(list, i);
-        step->outputs[i] = KQ_OMITTED;
-        if (i > 0 && is_omitted(name))
-            continue;
-        if (!json_is_string(name))
-            return kq_json_expected(name, "a name", err);
-        kq_symbol value = {.name = json_string_value(name), .origin = KQ_FROM_STEP};
-        if (!define(pipeline, value, err))
-            return false;
-        step->outputs[i] = last_value(pipeline);
-    }
-    return true;
-}
-
-static bool read_step(kq_pipeline *pipeline, kq_step *step, const json_t *spec, kq_error *err)
-{
-    if (!kq_json_fields(spec, KQ_FIELDS("op", "in", "out", "attrs"), err))
-        return false;
-    const json_t *name = json_object_get(spec, "op");
-    if (!json_is_string(name))
-        return kq_json_expected(name, "an op's name in \"op\"", err);
-    step->op = kq_op_find(json_string_value(name));
-    if (!step->op)
-        return kq_fail(err, KQ_ERR_INVALID, "unknown op \"%.80s\"", json_string_value(name));
-    step->attrs = json_object_get(spec, "attrs");
-    if (step->attrs && !kq_json_fields(step->attrs, step->op->attrs, err))
-        return kq_fail_in(err, "attrs");
-    if (!read_step_inputs(pipeline, step, json_object_get(spec, "in"), err))
-        return kq_fail_in(err, "in");
-    if (!read_step_outputs(pipeline, step, json_object_get(spec, "out"), err))
-        return kq_fail_in(err, "out");
-    if (step->op->needs == KQ_NEEDS_PLUGIN && !json_is_true(json_object_get(step->attrs, "batch")))
-        pipeline->signature.batches = false;
-    return true;
-}
-
-static bool read_steps(kq_pipeline *pipeline, kq_error *err)
-{
-    const json_t *list = json_object_get(pipeline->root, "steps");
-    if (!check_list(list, 0, KQ_MAX_STEPS, err))
-        return kq_fail_in(err, "steps");
-    pipeline->step_count = json_array_size(list);
-    pipeline->steps = g_new0(kq_step, pipeline->step_count);
-    for (size_t i = 0; i < pipeline->step_count; i++)
-        if (!read_step(pipeline, &pipeline->steps[i], json_array_get(list, i), err))
-            return kq_fail_in_step(pipeline, i, err);
-    return true;
-}
-
 static bool read_outputs(kq_pipeline *pipeline, kq_error *err)
 {
     const json_t *list = json_object_get(pipeline->root, "outputs");
-    if (!check_list(list, pipeline->state_count ? 0 : 1, KQ_MAX_PORTS, err))
+    if (!kq_json_list(list, pipeline->state_count ? 0 : 1, KQ_MAX_PORTS, err))
         return false;
     pipeline->output_count = json_array_size(list);
     for (size_t i = 0; i < pipeline->output_count; i++) {
         const json_t *name = json_array_get(list, i);
-        if (!look_up(pipeline, name, &pipeline->outputs[i], err) ||
+        if (!kq_graph_use(pipeline, name, &pipeline->outputs[i], err) ||
             !check_public_name(json_string_value(name), err))
             return false;
         for (size_t earlier = 0; earlier < i; earlier++)
@@ -377,8 +271,8 @@ static bool read_next_states(kq_pipeline *pipeline, kq_error *err)
 {
     for (size_t i = 0; i < pipeline->state_count; i++) {
         const kq_symbol *state = kq_graph_value(pipeline, pipeline->states[i].value);
-        if (!look_up(pipeline, json_object_get(state->spec, "next"), &pipeline->states[i].next,
-                     err))
+        if (!kq_graph_use(pipeline, json_object_get(state->spec, "next"), &pipeline->states[i].next,
+                          err))
             return kq_fail_in(err, "state: \"%s\": next", state->name);
     }
     return true;
@@ -443,17 +337,19 @@ static bool read_settings(kq_pipeline *pipeline, kq_error *err)
         return kq_fail_in(err, "state_version");
     signature->state_version = number;
     return read_flag(root, "batch", true, &signature->batches, err) &&
+           read_flag(root, "tf32", false, &pipeline->allows_tf32, err) &&
            read_flag(root, "require_finite", false, &pipeline->requires_finite, err);
 }
 
 bool kq_graph_read(kq_pipeline *pipeline, kq_error *err)
 {
     const json_t *root = pipeline->root;
-    const char *const *fields =
-        KQ_FIELDS("name", "dims", "inputs", "weights", "constants", "state", "steps", "outputs",
-                  "batch", "require_finite", "on_failure", "state_version", "sources", "format");
+    const char *const *fields = KQ_FIELDS(
+        "name", "dims", "inputs", "weights", "constants", "state", "steps", "outputs", "batch",
+        "require_finite", "on_failure", "state_version", "sources", "format", "pad", "tf32");
     if (!kq_json_fields(root, fields, err) || !read_settings(pipeline, err) ||
         !read_section(pipeline, root, "dims", KQ_MAX_DIMS, read_dim, err) ||
+        !read_section(pipeline, root, "pad", KQ_MAX_DIMS, read_pad, err) ||
         !read_section(pipeline, root, "inputs", KQ_MAX_PORTS, read_input, err) ||
         !check_dims_are_bound(pipeline, err))
         return false;
@@ -461,18 +357,9 @@ bool kq_graph_read(kq_pipeline *pipeline, kq_error *err)
         return kq_fail_in(err, "weights");
     if (!read_section(pipeline, root, "constants", SIZE_MAX, read_constant, err) ||
         !read_section(pipeline, root, "state", KQ_MAX_PORTS, read_state, err) ||
-        !read_steps(pipeline, err) || !read_next_states(pipeline, err))
+        !kq_steps_read(pipeline, err) || !read_next_states(pipeline, err))
         return false;
     pipeline->signature.dim_count = pipeline->largest.count;
     pipeline->signature.inputs = pipeline->inputs;
     return read_outputs(pipeline, err) || kq_fail_in(err, "outputs");
-}
-
-void kq_graph_name_step(const kq_pipeline *pipeline, size_t index, kq_error *err)
-{
-    const kq_op *op = pipeline->steps[index].op;
-    if (op)
-        kq_error_prefix(err, "step %zu (%s)", index + 1, op->name);
-    else
-        kq_error_prefix(err, "step %zu", index + 1);
 }

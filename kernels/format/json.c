@@ -101,3 +101,14 @@ bool kq_json_elements(const json_t *values, kq_dtype dtype, int64_t count, void 
     }
     return true;
 }
+
+bool kq_json_list(const json_t *list, size_t least, size_t most, kq_error *err)
+{
+    if (json_is_array(list) && json_array_size(list) >= least && json_array_size(list) <= most)
+        return true;
+    g_autofree char *what = least == most ? g_strdup_printf("a list of %zu", least)
+                                          : g_strdup_printf("a list of %zu to %zu", least, most);
+    if (json_is_array(list))
+        return kq_fail(err, KQ_ERR_INVALID, "expected %s, got %zu", what, json_array_size(list));
+    return kq_json_expected(list, what, err);
+}

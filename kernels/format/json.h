@@ -19,6 +19,8 @@ bool kq_json_fields(const json_t *object, const char *const *known, kq_error *er
 bool kq_json_integer(const json_t *value, int64_t least, int64_t most, int64_t *integer,
                      kq_error *err);
 
+bool kq_json_list(const json_t *list, size_t least, size_t most, kq_error *err);
+
 /* Reads the object's "dtype". */
 bool kq_json_dtype(const json_t *object, kq_dtype *dtype, kq_error *err);
 

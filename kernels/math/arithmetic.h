@@ -15,6 +15,12 @@
 #define KQ_QUOTIENT(x, y) ((y) == 0 ? 0 : KQ_IS_MINUS_ONE(y) ? KQ_MINUS(x) : (x) / (y))
 #define KQ_REMAINDER(x, y) ((y) == 0 || KQ_IS_MINUS_ONE(y) ? 0 : (x) % (y))
 #define KQ_MODULO(r, y) ((r) != 0 && KQ_NEGATIVE(r) != KQ_NEGATIVE(y) ? (r) + (y) : (r))
+#define KQ_REAL_MODULO(r, y)                                                                       \
+    ((r) == 0 ? copysign((T)0, y) : ((r) < 0) != ((y) < 0) ? (r) + (y) : (r))
+#define KQ_SIGNS(x) (KQ_NEGATIVE(x) ? (T)-1 : 0)
+
+/* The sign of x - y, with NaN above all numbers. */
+#define KQ_ORDER(x, y, x_is_nan, y_is_nan) (((x) > (y)) - ((x) < (y)) + !!(x_is_nan) - !!(y_is_nan))
 
 #define KQ_SQRT_HALF ((T)0.70710678118654752440)
 #define KQ_GELU_CUBIC(x) ((T)0.79788456080286535588 * ((x) + (T)0.044715 * (x) * (x) * (x)))

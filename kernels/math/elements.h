@@ -45,6 +45,21 @@ KQ_INLINE unsigned kq_to_bfloat(float value)
     return isnan(value) ? 0x7fc0 : kq_round_off(kq_bits_of(value), 16);
 }
 
+#ifdef __CUDACC_RTC__
+KQ_INLINE float kq_from_half(unsigned short bits)
+{
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+KQ_INLINE unsigned kq_to_half(float value)
+{
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return isnan(value) ? 0x7e00 : bits;
+}
+#else
 #define KQ_HALF_REBIAS ((127U - 15) << 23)
 #define KQ_HALF_UNITS 16777216.0F /* of the smallest subnormal, in 1 */
 
@@ -67,6 +82,7 @@ KQ_INLINE unsigned kq_to_half(float value)
         return sign | (unsigned)rintf(magnitude * KQ_HALF_UNITS);
     return sign | kq_round_off(kq_bits_of(magnitude) - KQ_HALF_REBIAS, 13);
 }
+#endif
 
 /* X(constant, name, stored type, domain, stored `x` widened, wide `x` narrowed) */
 #define KQ_ELEMENTS(X)                                                                             \

@@ -1,5 +1,6 @@
 /* Every elementwise formula, once: X(name, for floats, for integers), of `a`, `b` and `c`.
- * T is the domain. A 0 stands where the op table admits no such dtype. */
+ * Those up to Sqrt, but for Pow, give the same bits on any device. T is the domain.
+ * A 0 stands where the op table admits no such dtype. */
 #pragma once
 
 // clang-format off
@@ -9,7 +10,7 @@
     X(Mul,             a * b,                               (kq_u64)a * (kq_u64)b)                 \
     X(Div,             a / b,                               KQ_QUOTIENT(a, b))                     \
     X(Fmod,            fmod(a, b),                          KQ_REMAINDER(a, b))                    \
-    X(Mod,             0,                                   KQ_MODULO(KQ_REMAINDER(a, b), b))      \
+    X(Mod,             KQ_REAL_MODULO(fmod(a, b), b),       KQ_MODULO(KQ_REMAINDER(a, b), b))      \
     X(Pow,             b == 2 ? a * a : pow(a, b),          kq_power(a, b, KQ_NEGATIVE(b)))        \
     X(Max,             a > b || isnan(a) ? a : b,           a > b ? a : b)                         \
     X(Min,             a < b || isnan(a) ? a : b,           a < b ? a : b)                         \
@@ -21,6 +22,8 @@
     X(LessOrEqual,     a <= b,                              a <= b)                                \
     X(Greater,         a > b,                               a > b)                                 \
     X(GreaterOrEqual,  a >= b,                              a >= b)                                \
+    X(Order,           KQ_ORDER(a, b, isnan(a), isnan(b)),  (a > b) - (a < b))                     \
+    X(Second,          b,                                   b)                                     \
     X(NonZero,         a != 0,                              a != 0)                                \
     X(IsNaN,           isnan(a) != 0,                       0)                                     \
     X(IsInf,           isinf(a) && (a < 0 ? b : c) != 0,    0)                                     \
@@ -32,7 +35,7 @@
     X(Or,              0,                                   a | b)                                 \
     X(Xor,             0,                                   a ^ b)                                 \
     X(ShiftLeft,       0,                                   (kq_u64)b < 64 ? (kq_u64)a << b : 0)   \
-    X(ShiftRight,      0,                                   (kq_u64)b < 64 ? (kq_u64)a >> b : 0)   \
+    X(ShiftRight,      0,                                   (kq_u64)b < 64 ? a >> b : KQ_SIGNS(a)) \
     X(Reciprocal,      1 / a,                               0)                                     \
     X(Floor,           floor(a),                            0)                                     \
     X(Ceil,            ceil(a),                             0)                                     \
@@ -40,6 +43,8 @@
     X(Sqrt,            sqrt(a),                             0)                                     \
     X(Exp,             exp(a),                              0)                                     \
     X(Log,             log(a),                              0)                                     \
+    X(Log1p,           log1p(a),                            0)                                     \
+    X(Expm1,           expm1(a),                            0)                                     \
     X(Erf,             erf(a),                              0)                                     \
     X(Sin,             sin(a),                              0)                                     \
     X(Cos,             cos(a),                              0)                                     \
@@ -62,6 +67,7 @@
     X(Sigmoid,         1 / (1 + exp(-a)),                   0)                                     \
     X(HardSigmoid,     KQ_UNIT_CLAMP(b * a + c),            0)                                     \
     X(HardSwish,       a * KQ_UNIT_CLAMP(a / 6 + (T)0.5),   0)                                     \
+    X(Swish,           a / (1 + exp(-b * a)),               0)                                     \
     X(Softplus,        KQ_SOFTPLUS(a),                      0)                                     \
     X(Softsign,        a / (1 + fabs(a)),                   0)                                     \
     X(Mish,            a * tanh(KQ_SOFTPLUS(a)),            0)                                     \

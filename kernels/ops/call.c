@@ -1,4 +1,5 @@
 #include <inttypes.h>
+#include <math.h>
 
 #include "kernels/ops/op.h"
 
@@ -16,6 +17,7 @@ static void refuse_kind(kq_op_call *call, kq_dtype dtype)
 bool kq_op_lower(kq_op_call *call)
 {
     const kq_op *op = call->step->op;
+    call->build->origin = call->step;
     if (op->kinds && !strchr(op->kinds, kq_dtype_kind(kq_input_at(call, 0).dtype)))
         refuse_kind(call, kq_input_at(call, 0).dtype);
     else
@@ -30,13 +32,38 @@ bool kq_has_input(const kq_op_call *call, size_t index)
 
 kq_view kq_input_at(const kq_op_call *call, size_t index)
 {
-    return call->values[call->step->inputs[index]].view;
+    return call->values[call->step->inputs[index]];
 }
 
+bool kq_has_output(const kq_op_call *call, size_t index)
+{
+    return index < call->step->output_count && call->step->outputs[index] != KQ_OMITTED;
+}
+
+/* A known number needs no work at run time. */
 void kq_set_output(kq_op_call *call, size_t index, kq_view x)
 {
-    if (index < call->step->output_count && call->step->outputs[index] != KQ_OMITTED)
-        call->values[call->step->outputs[index]].view = x;
+    kq_number number;
+    if (!kq_has_output(call, index))
+        return;
+    if (!call->step->op->is_ours && kq_known_number(call->build, x, &number) && !isnan(number))
+        x = kq_expand(call->build, kq_scalar(x.dtype, number), x.shape);
+    call->values[call->step->outputs[index]] = x;
+}
+
+const kq_step *kq_maker(const kq_op_call *call, int value, const char *op, size_t uses)
+{
+    const kq_symbol *symbol = kq_graph_value(call->build->plan->pipeline, value);
+    bool matches =
+        symbol->maker && symbol->uses == uses && g_str_equal(symbol->maker->op->name, op);
+    return matches ? symbol->maker : NULL;
+}
+
+bool kq_expect_shape(kq_op_call *call, kq_view x, kq_shape shape)
+{
+    return kq_shape_equal(&x.shape, &shape) ||
+           kq_refuse(call->build, "expected an input of shape %s, got %s",
+                     kq_shape_text(&shape).text, kq_shape_text(&x.shape).text);
 }
 
 bool kq_expect_dtype(kq_op_call *call, kq_view x, kq_dtype dtype)
@@ -53,26 +80,34 @@ bool kq_expect_rank(kq_op_call *call, kq_view x, int least, int most)
                      least == most ? "" : "at least ", least, kq_shape_text(&x.shape).text);
 }
 
-kq_integers kq_known_integers(kq_op_call *call, size_t index)
+static int read_known(kq_op_call *call, size_t index, char kind, kq_number numbers[KQ_MAX_KNOWN])
 {
-    kq_integers integers = {0};
     if (!kq_has_input(call, index))
-        return integers;
-    int value = call->step->inputs[index];
-    const char *elements = call->values[value].known;
+        return 0;
     kq_view x = kq_input_at(call, index);
     int64_t count = kq_shape_count(&x.shape);
-    if (!elements || kq_dtype_kind(x.dtype) != 'i' || count > KQ_MAX_KNOWN) {
-        kq_build_error(call->build,
-                       "\"%s\" decides a shape: expected a constant of up to %d integers, got %s"
-                       "%s %s",
-                       kq_graph_value(call->build->plan->pipeline, value)->name, KQ_MAX_KNOWN,
-                       elements ? "" : "a variable of ", kq_dtype_name(x.dtype),
-                       kq_shape_text(&x.shape).text);
-        return integers;
-    }
-    for (; integers.count < count; elements += kq_dtype_size(x.dtype))
-        integers.at[integers.count++] = (int64_t)kq_number_load(x.dtype, elements);
+    bool is_known = kq_known_numbers(call->build, x, numbers);
+    if (is_known && (!kind || kq_dtype_kind(x.dtype) == kind))
+        return (int)count;
+    kq_build_error(
+        call->build, "\"%s\" decides a shape: expected a constant of up to %d %s, got %s%s %s",
+        kq_graph_value(call->build->plan->pipeline, call->step->inputs[index])->name, KQ_MAX_KNOWN,
+        kind ? "integers" : "numbers", is_known || count > KQ_MAX_KNOWN ? "" : "a variable of ",
+        kq_dtype_name(x.dtype), kq_shape_text(&x.shape).text);
+    return 0;
+}
+
+int kq_known_reals(kq_op_call *call, size_t index, kq_number numbers[KQ_MAX_KNOWN])
+{
+    return read_known(call, index, 0, numbers);
+}
+
+kq_integers kq_known_integers(kq_op_call *call, size_t index)
+{
+    kq_number numbers[KQ_MAX_KNOWN];
+    kq_integers integers = {.count = read_known(call, index, 'i', numbers)};
+    for (int i = 0; i < integers.count; i++)
+        integers.at[i] = (int64_t)numbers[i];
     return integers;
 }
 

@@ -1,3 +1,4 @@
+#include "kernels/ops/layers.h"
 #include "kernels/ops/lowerings.h"
 
 static kq_view apply_row(kq_op_call *call)
@@ -16,6 +17,30 @@ static kq_view apply_row(kq_op_call *call)
 void kq_lower_formula(kq_op_call *call)
 {
     kq_set_output(call, 0, apply_row(call));
+}
+
+static bool has_no_other_use(const kq_op_call *call, size_t input)
+{
+    return kq_graph_value(call->build->plan->pipeline, call->step->inputs[input])->uses == 1;
+}
+
+void kq_lower_add(kq_op_call *call)
+{
+    for (size_t i = 0; i < 2; i++) {
+        kq_view sum = kq_input_at(call, i);
+        if (has_no_other_use(call, i) && kq_fuse_add(call->build, &sum, kq_input_at(call, 1 - i))) {
+            kq_set_output(call, 0, sum);
+            return;
+        }
+    }
+    kq_lower_formula(call);
+}
+
+void kq_lower_relu(kq_op_call *call)
+{
+    kq_view x = kq_input_at(call, 0);
+    bool is_fused = has_no_other_use(call, 0) && kq_fuse_relu(call->build, &x);
+    kq_set_output(call, 0, is_fused ? x : apply_row(call));
 }
 
 void kq_lower_predicate(kq_op_call *call)
@@ -65,8 +90,6 @@ static void lower_binary(kq_op_call *call, kq_formula formula)
 void kq_lower_mod(kq_op_call *call)
 {
     bool truncates = kq_attr_flag(call, "fmod", false);
-    if (!truncates && kq_dtype_kind(kq_input_at(call, 0).dtype) == 'f')
-        kq_refuse_attr(call, "fmod", "1 for floats");
     lower_binary(call, truncates ? KQ_Fmod : KQ_Mod);
 }
 

@@ -4,22 +4,17 @@
 
 #include "kernels/plan/builder.h"
 
-/* A value of the pipeline, for the dimensions being planned. */
-typedef struct {
-    kq_view view;
-    const void *known; /* its elements, if it is a constant */
-} kq_planned;
-
 typedef struct {
     kq_builder *build;
     const kq_step *step;
-    kq_planned *values;
+    kq_view *values; /* all of the pipeline's, for the dimensions being planned */
 } kq_op_call;
 
 typedef enum {
     KQ_NEEDS_NOTHING,
     KQ_NEEDS_BLAS,
     KQ_NEEDS_FFT,
+    KQ_NEEDS_DNN,
     KQ_NEEDS_GPU,
     KQ_NEEDS_PLUGIN,
 } kq_need;
@@ -34,11 +29,13 @@ typedef struct kq_op {
     size_t inputs;
     size_t optional_inputs;
     size_t optional_outputs;
-    const char *attrs[9]; /* NULL-terminated */
-    double defaults[2];   /* of a formula's attributes, which follow its inputs as arguments */
+    const char *attrs[11]; /* NULL-terminated */
+    double defaults[2];    /* of a formula's attributes, which follow its inputs as arguments */
     kq_formula formula;
     kq_need needs;
     bool variadic;
+    bool has_body;
+    bool is_ours; /* ONNX has no such op */
 } kq_op;
 
 const kq_op *kq_op_at(size_t index); /* NULL past the last */
@@ -50,6 +47,10 @@ bool kq_op_lower(kq_op_call *call);
 bool kq_has_input(const kq_op_call *call, size_t index);
 kq_view kq_input_at(const kq_op_call *call, size_t index);
 void kq_set_output(kq_op_call *call, size_t index, kq_view x); /* Ignores one that is omitted. */
+bool kq_has_output(const kq_op_call *call, size_t index);
+/* The step that makes a value, if it has that op and the value has `uses` uses. */
+const kq_step *kq_maker(const kq_op_call *call, int value, const char *op, size_t uses);
+bool kq_expect_shape(kq_op_call *call, kq_view x, kq_shape shape);
 bool kq_expect_dtype(kq_op_call *call, kq_view x, kq_dtype dtype);
 bool kq_expect_rank(kq_op_call *call, kq_view x, int least, int most);
 
@@ -58,7 +59,9 @@ typedef struct {
     int64_t at[KQ_MAX_KNOWN];
 } kq_integers;
 
-/* An input that must be a constant, since it decides a shape. Empty if it is omitted. */
+/* An input that must follow from dimensions and constants, since it decides a shape. Empty if it
+ * is omitted. The first returns the count. */
+int kq_known_reals(kq_op_call *call, size_t index, kq_number numbers[KQ_MAX_KNOWN]);
 kq_integers kq_known_integers(kq_op_call *call, size_t index);
 int64_t kq_known_integer(kq_op_call *call, size_t index, int64_t fallback);
 kq_shape kq_shape_from(kq_op_call *call, const kq_integers *dims);

@@ -1,13 +1,13 @@
 #include "kernels/ops/lowerings.h"
 
 /* Each step draws from a stream of its own, unless `seed` names one. Steps count up from 0, and
- * named streams have the top bit set. */
+ * named streams have the top bit set. Each round of a Repeat draws anew. */
 static uint64_t stream_of(kq_op_call *call)
 {
     if (!kq_attr(call, "seed"))
-        return call->build->step;
+        return call->build->step + call->build->round * KQ_MAX_STEPS;
     double seed = kq_attr_number(call, "seed", 0);
-    return kq_digest((kq_bytes){&seed, sizeof seed}) | 1ULL << 63;
+    return (kq_digest((kq_bytes){&seed, sizeof seed}) + call->build->round) | 1ULL << 63;
 }
 
 static kq_shape shape_of(kq_op_call *call)

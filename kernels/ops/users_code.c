@@ -12,11 +12,17 @@ enum {
     MAX_KERNEL_ARGS = 128,
 };
 
+static kq_view aligned_tensor(kq_builder *build, kq_dtype dtype, kq_shape shape)
+{
+    kq_view x = kq_new_tensor(build, dtype, shape);
+    kq_allocation *block = kq_plan_block(build->plan, x.block);
+    block->size = kq_round_up(block->size, KQ_BLOCK_ALIGNMENT);
+    return x;
+}
+
 static kq_view aligned_copy(kq_builder *build, kq_view x)
 {
-    kq_view copy = kq_new_tensor(build, x.dtype, x.shape);
-    kq_allocation *block = kq_plan_block(build->plan, copy.block);
-    block->size = kq_round_up(block->size, KQ_BLOCK_ALIGNMENT);
+    kq_view copy = aligned_tensor(build, x.dtype, x.shape);
     kq_assign(build, copy, x);
     return copy;
 }
@@ -29,7 +35,7 @@ static bool is_aligned(const kq_builder *build, kq_view x)
            kq_plan_block(build->plan, x.block)->size % KQ_BLOCK_ALIGNMENT == 0;
 }
 
-static kq_view zeroed_output(kq_op_call *call, size_t index)
+static kq_view new_output(kq_op_call *call, size_t index)
 {
     kq_builder *build = call->build;
     const json_t *type = json_array_get(kq_attr(call, "out_types"), index);
@@ -39,6 +45,8 @@ static kq_view zeroed_output(kq_op_call *call, size_t index)
     if (!kq_json_fields(type, KQ_FIELDS("dtype", "shape"), &problem) ||
         !kq_expression_type(type, &build->scope, &dtype, &shape, &problem))
         kq_build_error(build, "attrs: out_types: %s", problem.message);
+    if (kq_attr_flag(call, "fills_outputs", false))
+        return aligned_tensor(build, dtype, shape);
     return aligned_copy(build, kq_expand(build, kq_scalar(dtype, 0), shape));
 }
 
@@ -51,7 +59,7 @@ static kq_node *connect_tensors(kq_op_call *call, kq_node_kind kind)
         kq_refuse_attr(call, "out_types", "a dtype and shape for each name in \"out\"");
     for (size_t i = 0; i < count; i++) {
         if (i >= step->input_count) {
-            views[i] = zeroed_output(call, i - step->input_count);
+            views[i] = new_output(call, i - step->input_count);
             kq_set_output(call, i - step->input_count, views[i]);
             continue;
         }

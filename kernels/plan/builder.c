@@ -34,12 +34,30 @@ kq_view kq_new_tensor(kq_builder *build, kq_dtype dtype, kq_shape shape)
     return kq_view_of_block(kq_new_block(build, block), dtype, shape);
 }
 
+kq_view kq_new_tensor_like(kq_builder *build, kq_dtype dtype, kq_shape shape, kq_view model)
+{
+    kq_view result = kq_new_tensor(build, dtype, shape);
+    if (build->failed || model.shape.rank != shape.rank)
+        return result;
+    for (int axis = 0; axis < shape.rank; axis++)
+        if (shape.dims[axis] > 1 && (model.shape.dims[axis] <= 1 || model.strides[axis] == 0))
+            return result;
+    int order[KQ_MAX_RANK];
+    kq_memory_order(model, order);
+    int64_t stride = 1;
+    for (int i = shape.rank - 1; i >= 0; i--) {
+        result.strides[order[i]] = stride;
+        stride *= shape.dims[order[i]];
+    }
+    return result;
+}
+
 kq_node *kq_new_node(kq_builder *build, kq_node_kind kind, kq_shape shape)
 {
     if (build->plan->nodes->len == MAX_NODES)
         kq_build_error(build, "the pipeline needs more than %d operations", MAX_NODES);
     kq_node *node = g_new(kq_node, 1);
-    *node = (kq_node){.kind = kind, .step = build->step, .shape = shape};
+    *node = (kq_node){.kind = kind, .step = build->step, .origin = build->origin, .shape = shape};
     g_ptr_array_add(build->plan->nodes, node);
     return node;
 }
@@ -47,6 +65,14 @@ kq_node *kq_new_node(kq_builder *build, kq_node_kind kind, kq_shape shape)
 bool kq_is_shared(const kq_builder *build, kq_view x)
 {
     return x.block != KQ_NO_BLOCK && kq_block_is_shared(kq_plan_block(build->plan, x.block));
+}
+
+bool kq_fills_block(const kq_builder *build, kq_view x)
+{
+    int order[KQ_MAX_RANK];
+    kq_memory_order(x, order);
+    return kq_is_contiguous(kq_permute(x, order)) && x.first == 0 && !kq_is_shared(build, x) &&
+           kq_plan_block(build->plan, x.block)->size == kq_tensor_bytes(x.dtype, &x.shape);
 }
 
 static int load(kq_builder *build, kq_node *map, kq_view x)
@@ -84,23 +110,16 @@ void kq_assign(kq_builder *build, kq_view target, kq_view x)
     store(build, map, load(build, map, x), target);
 }
 
-static kq_view convert(kq_builder *build, kq_view x, kq_dtype dtype)
+kq_view kq_copy(kq_builder *build, kq_view x)
 {
-    kq_view result = kq_new_tensor(build, dtype, x.shape);
+    kq_view result = kq_new_tensor(build, x.dtype, x.shape);
     kq_assign(build, result, x);
     return result;
 }
 
-kq_view kq_copy(kq_builder *build, kq_view x)
-{
-    return convert(build, x, x.dtype);
-}
-
 kq_view kq_dense(kq_builder *build, kq_view x)
 {
-    bool fills = kq_is_contiguous(x) && x.first == 0 && !kq_is_shared(build, x) &&
-                 kq_plan_block(build->plan, x.block)->size == kq_tensor_bytes(x.dtype, &x.shape);
-    return fills ? x : kq_copy(build, x);
+    return kq_is_contiguous(x) && kq_fills_block(build, x) ? x : kq_copy(build, x);
 }
 
 kq_view kq_reshape(kq_builder *build, kq_view x, kq_shape shape)
@@ -109,11 +128,9 @@ kq_view kq_reshape(kq_builder *build, kq_view x, kq_shape shape)
         return x;
     if (build->failed || !kq_shape_check(&shape, build->err))
         return kq_new_tensor(build, x.dtype, shape); /* which fails in the same way */
-    if (!kq_is_contiguous(x))
-        x = kq_copy(build, x);
-    kq_view result = kq_view_of_block(x.block, x.dtype, shape);
-    result.first = x.first;
-    return result;
+    if (kq_try_reshape(&x, shape))
+        return x;
+    return kq_view_of_block(kq_copy(build, x).block, x.dtype, shape);
 }
 
 kq_view kq_concat(kq_builder *build, const kq_view *parts, size_t count, int axis)
@@ -121,7 +138,7 @@ kq_view kq_concat(kq_builder *build, const kq_view *parts, size_t count, int axi
     kq_shape shape = parts[0].shape;
     for (size_t i = 1; i < count; i++)
         shape.dims[axis] += parts[i].shape.dims[axis];
-    kq_view result = kq_new_tensor(build, parts[0].dtype, shape);
+    kq_view result = kq_new_tensor_like(build, parts[0].dtype, shape, parts[0]);
     int64_t start = 0;
     for (size_t i = 0; i < count && !build->failed; i++) {
         int64_t length = parts[i].shape.dims[axis];
@@ -154,7 +171,12 @@ kq_view kq_apply(kq_builder *build, kq_formula formula, const kq_view *args, int
     kq_term term = {.kind = KQ_TERM_FORMULA, .dtype = args[0].dtype, .index = (int)formula};
     for (int i = 0; i < 3; i++)
         term.args[i] = i < count ? load(build, map, args[i]) : term.args[0];
-    return store(build, map, kq_node_add_term(map, term), kq_new_tensor(build, term.dtype, shape));
+    int model = 0;
+    while (model < count - 1 &&
+           (args[model].block == KQ_NO_BLOCK || !kq_shape_equal(&args[model].shape, &shape)))
+        model++;
+    kq_view result = kq_new_tensor_like(build, term.dtype, shape, args[model]);
+    return store(build, map, kq_node_add_term(map, term), result);
 }
 
 kq_view kq_unary(kq_builder *build, kq_formula formula, kq_view a)
@@ -182,7 +204,9 @@ kq_view kq_cast(kq_builder *build, kq_view x, kq_dtype dtype)
 {
     if (x.dtype == dtype)
         return x;
-    return convert(build, dtype == KQ_BOOL ? kq_unary(build, KQ_NonZero, x) : x, dtype);
+    kq_view result = kq_new_tensor_like(build, dtype, x.shape, x);
+    kq_assign(build, result, dtype == KQ_BOOL ? kq_unary(build, KQ_NonZero, x) : x);
+    return result;
 }
 
 kq_view kq_widen(kq_builder *build, kq_view x)
@@ -197,8 +221,52 @@ kq_view kq_generate(kq_builder *build, kq_term source, kq_shape shape)
     return store(build, map, kq_node_add_term(map, source), result);
 }
 
+kq_view kq_positions(kq_builder *build, int64_t count)
+{
+    kq_term source = {.kind = KQ_TERM_INDEX, .dtype = KQ_INT64};
+    return kq_generate(build, source, (kq_shape){1, {count}});
+}
+
+kq_view kq_from_end(kq_builder *build, kq_view indices, int64_t length)
+{
+    kq_view is_negative = kq_with_number(build, KQ_Less, indices, 0);
+    return kq_where(build, is_negative, kq_with_number(build, KQ_Add, indices, length), indices);
+}
+
+kq_view kq_take(kq_builder *build, kq_view base, kq_view offsets)
+{
+    kq_shape shape = kq_broadcast(build, base.shape, offsets.shape);
+    base = kq_expand(build, base, shape);
+    if (base.block == KQ_NO_BLOCK)
+        return base;
+    kq_node *map = kq_new_node(build, KQ_NODE_MAP, shape);
+    kq_term term = {.kind = KQ_TERM_GATHER, .dtype = base.dtype};
+    term.args[0] = load(build, map, offsets);
+    term.index = kq_node_add_operand(map, base, false);
+    return store(build, map, kq_node_add_term(map, term), kq_new_tensor(build, base.dtype, shape));
+}
+
+kq_view kq_take_along(kq_builder *build, kq_view x, int axis, kq_view positions)
+{
+    kq_view offsets = kq_with_number(build, KQ_Mul, positions, x.strides[axis]);
+    return kq_take(build, kq_slice(x, axis, 0, 1, 1), offsets);
+}
+
+static bool is_known_to_hold(kq_builder *build, kq_view condition)
+{
+    kq_number numbers[KQ_MAX_KNOWN];
+    bool holds = kq_known_numbers(build, condition, numbers);
+    for (int64_t i = 0; holds && i < kq_shape_count(&condition.shape); i++)
+        holds = numbers[i] != 0;
+    return holds;
+}
+
 void kq_require(kq_builder *build, kq_view condition, char *reason)
 {
+    if (is_known_to_hold(build, condition)) {
+        g_free(reason);
+        return;
+    }
     GPtrArray *failures = build->plan->failures;
     kq_node *map = kq_new_node(build, KQ_NODE_MAP, condition.shape);
     kq_term term = {.kind = KQ_TERM_REQUIRE, .dtype = KQ_INT64, .index = (int)failures->len};
@@ -207,8 +275,7 @@ void kq_require(kq_builder *build, kq_view condition, char *reason)
     g_ptr_array_add(failures, reason);
 }
 
-/* What a fold of no elements gives. */
-static kq_number identity_of(kq_formula formula, kq_dtype dtype)
+kq_number kq_fold_identity(kq_formula formula, kq_dtype dtype)
 {
     if (formula == KQ_Add || formula == KQ_Mul)
         return formula == KQ_Mul;
@@ -245,7 +312,7 @@ kq_view kq_reduce(kq_builder *build, kq_formula formula, kq_view x, unsigned axe
         kept.dims[axis] = 1;
     }
     if (length == 0)
-        return kq_expand(build, kq_scalar(x.dtype, identity_of(formula, x.dtype)), kept);
+        return kq_expand(build, kq_scalar(x.dtype, kq_fold_identity(formula, x.dtype)), kept);
     if (length == 1)
         return x;
     rows = kq_widen(build, rows.block == KQ_NO_BLOCK ? kq_copy(build, rows) : rows);

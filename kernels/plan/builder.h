@@ -8,6 +8,10 @@ typedef struct {
     kq_plan *plan;
     kq_scope scope;
     size_t step;
+    const kq_step *origin;
+    uint64_t round; /* inside a Repeat, tells each run of each step from all others; else 0 */
+    size_t unrolled_steps;
+    struct kq_knowledge *knowledge;
     kq_error *err;
     bool failed;
 } kq_builder;
@@ -29,11 +33,24 @@ kq_view kq_drop_axes(kq_view x, unsigned axes); /* a mask; keeps position 0 of e
 kq_view kq_insert_axis(kq_builder *build, kq_view x, int axis);
 kq_shape kq_broadcast(kq_builder *build, kq_shape a, kq_shape b);
 kq_view kq_expand(kq_builder *build, kq_view x, kq_shape shape);
+kq_view kq_insert_axes(kq_builder *build, kq_view x, int axis, int count);
+bool kq_try_reshape(kq_view *x, kq_shape shape); /* false if that would take a copy */
+void kq_memory_order(kq_view x, int *order);     /* its axes, by falling stride */
+
+/* Small tensors that depend only on dimensions and constants (known.c). */
+
+bool kq_known_numbers(kq_builder *build, kq_view x, kq_number numbers[KQ_MAX_KNOWN]);
+bool kq_known_number(kq_builder *build, kq_view x, kq_number *number); /* if it has just one */
+kq_view kq_list(kq_builder *build, const int64_t *integers, int64_t count);
+void kq_knowledge_free(struct kq_knowledge *knowledge);
 
 /* Memory. */
 
 int kq_new_block(kq_builder *build, kq_allocation block);
 kq_view kq_new_tensor(kq_builder *build, kq_dtype dtype, kq_shape shape);
+/* Its axes lie in memory in the order of the model's, if that has an order for them. */
+kq_view kq_new_tensor_like(kq_builder *build, kq_dtype dtype, kq_shape shape, kq_view model);
+bool kq_fills_block(const kq_builder *build, kq_view x); /* in any order of axes */
 bool kq_is_shared(const kq_builder *build, kq_view x);
 void kq_assign(kq_builder *build, kq_view target, kq_view x);
 kq_view kq_copy(kq_builder *build, kq_view x);
@@ -54,6 +71,14 @@ kq_view kq_where(kq_builder *build, kq_view condition, kq_view chosen, kq_view o
 kq_view kq_cast(kq_builder *build, kq_view x, kq_dtype dtype);
 kq_view kq_widen(kq_builder *build, kq_view x); /* 16-bit floats to float32 */
 kq_view kq_generate(kq_builder *build, kq_term source, kq_shape shape);
+kq_view kq_positions(kq_builder *build, int64_t count); /* int64: 0, 1, 2 and so on */
+
+/* Adds `length` to the indices that are negative. */
+kq_view kq_from_end(kq_builder *build, kq_view indices, int64_t length);
+/* Each element of the result lies `offsets` elements past that of `base`. The two broadcast. */
+kq_view kq_take(kq_builder *build, kq_view base, kq_view offsets);
+/* The same, with valid positions on one axis. */
+kq_view kq_take_along(kq_builder *build, kq_view x, int axis, kq_view positions);
 
 /* Fails a job in which any element of `condition` is 0. Takes the reason. */
 void kq_require(kq_builder *build, kq_view condition, char *reason);
@@ -61,3 +86,4 @@ void kq_require(kq_builder *build, kq_view condition, char *reason);
 /* Folds the masked axes with Add, Mul, Max or Min, and keeps them with length 1. */
 kq_view kq_reduce(kq_builder *build, kq_formula formula, kq_view x, unsigned axes);
 kq_view kq_mean(kq_builder *build, kq_view x, unsigned axes);
+kq_number kq_fold_identity(kq_formula formula, kq_dtype dtype); /* a fold of no elements */

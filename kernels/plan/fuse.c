@@ -1,4 +1,4 @@
-#include "kernels/plan/plan.h"
+#include "kernels/plan/builder.h"
 
 static bool is_same_view(const kq_view *a, const kq_view *b)
 {
@@ -25,12 +25,14 @@ static int find_held(const kq_node *map, const kq_view *view)
 /* Whether `later` reads elements that `map` writes at other positions. */
 static bool reads_across(const kq_node *map, const kq_node *later)
 {
-    for (int i = 0; i < later->operand_count; i++) {
-        const kq_view *read = &later->operands[i].view;
-        for (int j = 0; j < map->operand_count && !later->operands[i].written; j++) {
+    for (const kq_term *term = later->terms; term < later->terms + later->term_count; term++) {
+        if (term->kind != KQ_TERM_LOAD && term->kind != KQ_TERM_GATHER)
+            continue;
+        const kq_view *read = &later->operands[term->index].view;
+        for (int j = 0; j < map->operand_count; j++) {
             const kq_operand *made = &map->operands[j];
             if (made->written && made->view.block == read->block &&
-                !is_same_view(&made->view, read))
+                (term->kind == KQ_TERM_GATHER || !is_same_view(&made->view, read)))
                 return true;
         }
     }
@@ -59,6 +61,8 @@ static void append_terms(kq_node *map, const kq_node *later, const bool *needed)
             if (moved[i] >= 0 || (operand->written && needed && !needed[operand->view.block]))
                 continue;
             term.index = kq_node_add_operand(map, operand->view, operand->written);
+        } else if (term.kind == KQ_TERM_GATHER) {
+            term.index = kq_node_add_operand(map, later->operands[term.index].view, false);
         }
         moved[i] = kq_node_add_term(map, term);
     }
@@ -159,6 +163,25 @@ static void merge_axes(kq_node *node, int strided)
         node->operands[i].view.shape = node->shape;
 }
 
+/* Walks a map in the order of the memory that it writes, unless its terms count positions. */
+static void sort_axes(kq_node *map)
+{
+    int order[KQ_MAX_RANK];
+    const kq_view *written = NULL;
+    for (const kq_term *term = map->terms; term < map->terms + map->term_count; term++) {
+        if (term->kind == KQ_TERM_INDEX || kq_term_is_random(term))
+            return;
+        if (term->kind == KQ_TERM_STORE)
+            written = &map->operands[term->index].view;
+    }
+    if (!written)
+        return;
+    kq_memory_order(*written, order);
+    for (int i = 0; i < map->operand_count; i++)
+        map->operands[i].view = kq_permute(map->operands[i].view, order);
+    map->shape = written->shape;
+}
+
 void kq_plan_fuse(kq_plan *plan)
 {
     drop_unneeded(plan);
@@ -168,9 +191,11 @@ void kq_plan_fuse(kq_plan *plan)
         continue;
     for (size_t i = 0; i < plan->nodes->len; i++) {
         kq_node *node = plan->nodes->pdata[i];
-        if (node->kind == KQ_NODE_MAP)
+        if (node->kind == KQ_NODE_MAP) {
+            sort_axes(node);
             merge_axes(node, node->operand_count);
-        else if (node->kind == KQ_NODE_FOLD || node->kind == KQ_NODE_SCAN)
+        } else if (node->kind == KQ_NODE_FOLD || node->kind == KQ_NODE_SCAN) {
             merge_axes(node, 1);
+        }
     }
 }

@@ -11,8 +11,8 @@ enum {
 typedef struct {
     kq_builder build;
     const kq_pipeline *pipeline;
-    kq_planned *values;
-    GPtrArray *numbers; /* owns the elements of constants that depend on dimensions */
+    kq_view *values;
+    kq_scope given; /* the job's dimensions, before any padding */
     bool is_observed;
 } lowering;
 
@@ -30,39 +30,50 @@ static kq_view place(lowering *self, const kq_symbol *value, kq_space space, kq_
     return kq_view_of_block(kq_new_block(&self->build, block), value->dtype, shape);
 }
 
-static bool declare_input(lowering *self, const kq_symbol *value, kq_planned *planned)
+static kq_view place_weight(lowering *self, const kq_symbol *value)
+{
+    kq_view x = place(self, value, KQ_SPACE_WEIGHTS, value->shape);
+    if (!json_is_true(json_object_get(value->spec, "channels_last")) || x.shape.rank < 2)
+        return x;
+    int last = x.shape.rank - 1;
+    return kq_move_axis(kq_view_of_block(x.block, x.dtype, kq_move_axis(x, 1, last).shape), last,
+                        1);
+}
+
+static bool declare_input(lowering *self, const kq_symbol *value, kq_view *planned)
 {
     kq_builder *build = &self->build;
     kq_ports *ports = &build->plan->layout->inputs;
+    const json_t *declared = json_object_get(value->spec, "shape");
     kq_shape shape;
-    if (!kq_expression_shape(json_object_get(value->spec, "shape"), &build->scope, &shape,
-                             build->err))
+    kq_shape padded;
+    if (!kq_expression_shape(declared, &self->given, &shape, build->err) ||
+        !kq_expression_shape(declared, &build->scope, &padded, build->err))
         return kq_fail_in(build->err, "inputs: \"%s\"", value->name);
-    planned->view = place(self, value, KQ_SPACE_INPUTS, shape);
-    build->plan->inputs[ports->count] = planned->view.block;
-    add_port(ports, value->name, planned->view);
+    *planned = place(self, value, KQ_SPACE_INPUTS, shape);
+    build->plan->inputs[ports->count] = planned->block;
+    add_port(ports, value->name, *planned);
+    for (int axis = 0; axis < shape.rank; axis++)
+        *planned = kq_resize(build, *planned, axis, padded.dims[axis]);
     return true;
 }
 
-static bool declare_expressions(lowering *self, const kq_symbol *value, kq_planned *planned)
+static bool declare_expressions(lowering *self, const kq_symbol *value, kq_view *planned)
 {
     kq_builder *build = &self->build;
     const json_t *values = json_object_get(value->spec, "values");
     int64_t count = kq_shape_count(&value->shape);
-    int64_t *numbers = g_new(int64_t, count);
-    g_ptr_array_add(self->numbers, numbers);
-    kq_view list = kq_new_tensor(build, KQ_INT64, (kq_shape){1, {count}});
+    int64_t numbers[KQ_MAX_KNOWN];
     for (int64_t i = 0; i < count; i++) {
         const json_t *text = json_is_array(values) ? json_array_get(values, i) : values;
         if (!kq_expression_value(text, &build->scope, &numbers[i], build->err))
             return kq_fail_in(build->err, "constants: \"%s\"", value->name);
-        kq_assign(build, kq_slice(list, 0, i, 1, 1), kq_scalar(KQ_INT64, numbers[i]));
     }
-    *planned = (kq_planned){kq_reshape(build, list, value->shape), numbers};
+    *planned = kq_reshape(build, kq_list(build, numbers, count), value->shape);
     return true;
 }
 
-static bool declare(lowering *self, const kq_symbol *value, kq_planned *planned)
+static bool declare(lowering *self, const kq_symbol *value, kq_view *planned)
 {
     kq_plan *plan = self->build.plan;
     switch (value->origin) {
@@ -71,16 +82,15 @@ static bool declare(lowering *self, const kq_symbol *value, kq_planned *planned)
     case KQ_FROM_DIMS:
         return declare_expressions(self, value, planned);
     case KQ_FROM_STATE:
-        planned->view = place(self, value, KQ_SPACE_SCRATCH, value->shape);
-        plan->states[plan->layout->state.count] = planned->view.block;
-        add_port(&plan->layout->state, value->name, planned->view);
+        *planned = place(self, value, KQ_SPACE_SCRATCH, value->shape);
+        plan->states[plan->layout->state.count] = planned->block;
+        add_port(&plan->layout->state, value->name, *planned);
         break;
     case KQ_FROM_WEIGHTS:
-        planned->view = place(self, value, KQ_SPACE_WEIGHTS, value->shape);
+        *planned = place_weight(self, value);
         break;
     case KQ_FROM_CONSTANTS:
-        planned->view = place(self, value, KQ_SPACE_CONSTANTS, value->shape);
-        planned->known = self->pipeline->constants.data + value->offset;
+        *planned = place(self, value, KQ_SPACE_CONSTANTS, value->shape);
         break;
     case KQ_FROM_STEP:
         break;
@@ -111,13 +121,13 @@ static void look_at_step(lowering *self, const kq_step *step)
     kq_builder *build = &self->build;
     const GPtrArray *nodes = build->plan->nodes;
     g_autoptr(GArray) views = g_array_new(false, false, sizeof(kq_view));
-    if (kq_node_is_users_code(nodes->pdata[nodes->len - 1]))
+    if (!step->body && kq_node_is_users_code(nodes->pdata[nodes->len - 1]))
         add_guards(build, views);
     size_t output_count = 0;
     for (size_t i = 0; i < step->output_count; i++) {
         if (step->outputs[i] == KQ_OMITTED)
             continue;
-        kq_view output = kq_dense(build, self->values[step->outputs[i]].view);
+        kq_view output = kq_dense(build, self->values[step->outputs[i]]);
         g_array_insert_val(views, output_count, output);
         output_count++;
     }
@@ -151,7 +161,7 @@ static bool connect_state(lowering *self, size_t index)
 {
     kq_builder *build = &self->build;
     const kq_port *port = &build->plan->layout->state.ports[index];
-    kq_view next = self->values[self->pipeline->states[index].next].view;
+    kq_view next = self->values[self->pipeline->states[index].next];
     if (next.dtype != port->dtype || !kq_shape_equal(&next.shape, &port->shape))
         return kq_refuse(build, "state: \"%s\": next: expected %s %s, got %s %s", port->name,
                          kq_dtype_name(port->dtype), kq_shape_text(&port->shape).text,
@@ -166,7 +176,7 @@ static void connect_output(lowering *self, size_t index)
     kq_builder *build = &self->build;
     int value = self->pipeline->outputs[index];
     const char *name = kq_graph_value(self->pipeline, value)->name;
-    kq_view x = kq_dense(build, self->values[value].view);
+    kq_view x = kq_dense(build, self->values[value]);
     if (kq_plan_block(build->plan, x.block)->space != KQ_SPACE_SCRATCH)
         x = kq_copy(build, x);
     kq_plan_block(build->plan, x.block)->space = KQ_SPACE_OUTPUTS;
@@ -223,16 +233,17 @@ static kq_plan *make_plan(const kq_pipeline *pipeline, const kq_dims *dims, bool
                       .failures = g_ptr_array_new_with_free_func(g_free)};
     lowering self = {.build = {.plan = plan, .scope = pipeline->largest, .err = err},
                      .pipeline = pipeline,
-                     .values = g_new0(kq_planned, pipeline->values->len),
-                     .numbers = g_ptr_array_new_with_free_func(g_free),
+                     .values = g_new0(kq_view, pipeline->values->len),
+                     .given = pipeline->largest,
                      .is_observed = is_observed};
-    self.build.scope.dims = *dims;
+    self.given.dims = *dims;
+    self.build.scope.dims = kq_pipeline_padded(pipeline, dims);
     if (!lower(&self)) {
-        name_dims(&self.build.scope, err);
+        name_dims(&self.given, err);
         g_clear_pointer(&plan, kq_plan_free);
     }
     g_free(self.values);
-    g_ptr_array_unref(self.numbers);
+    kq_knowledge_free(self.build.knowledge);
     return plan;
 }
 

@@ -43,6 +43,7 @@ typedef struct {
     kq_space space;
     size_t size;
     size_t offset; /* for a batch of one */
+    size_t maker;  /* until fusion: the index plus 1 of a node whose epilogue could grow */
 } kq_allocation;
 
 /* A tensor as a strided window on a block, or, with no block, one number in every element. */
@@ -62,6 +63,7 @@ typedef struct {
 
 typedef enum {
     KQ_TERM_LOAD,    /* from operand `index` */
+    KQ_TERM_GATHER,  /* likewise, but args[0] elements further on */
     KQ_TERM_STORE,   /* args[0] to operand `index` */
     KQ_TERM_NUMBER,  /* `number` */
     KQ_TERM_FORMULA, /* formula `index` of the args */
@@ -81,13 +83,17 @@ typedef struct {
     uint64_t number;
 } kq_term;
 
-/* Only the operands of a map, and the first of a fold or scan, may have gaps. The others are
- * contiguous. Operands that are read come first, except in a map. */
+/* Only the operands of a map or an attention, and the first of a fold or scan, may have gaps. */
 typedef enum {
-    KQ_NODE_MAP,     /* evaluates `terms` for each element of `shape` */
-    KQ_NODE_FOLD,    /* combines each span of each row of `shape` into one element */
-    KQ_NODE_SCAN,    /* running sums along each row of `shape` */
-    KQ_NODE_PRODUCT, /* float32 matrix products */
+    KQ_NODE_MAP,            /* evaluates `terms` for each element of `shape` */
+    KQ_NODE_FOLD,           /* combines each span of each row of `shape` into one element */
+    KQ_NODE_SCAN,           /* running sums along each row of `shape` */
+    KQ_NODE_SCATTER,        /* folds rows of updates, in order, into a target at their offsets */
+    KQ_NODE_PRODUCT,        /* float32 matrix products */
+    KQ_NODE_TENSOR_PRODUCT, /* those that suit tensor cores: 16-bit floats and TF32 */
+    KQ_NODE_CONVOLUTION,
+    KQ_NODE_NORMALIZATION, /* of each row of `shape` */
+    KQ_NODE_ATTENTION,
     KQ_NODE_FOURIER, /* forward float32 transforms of rows */
     KQ_NODE_KERNEL,
     KQ_NODE_PLUGIN,
@@ -110,6 +116,55 @@ typedef struct {
     bool transposed; /* the right matrix is stored as [columns, depth] */
     bool shared;     /* one right matrix serves all jobs, and `count` is 1 */
 } kq_product;
+
+/* [images, height, width, channels] with shared [features, height, width, channels / groups]. */
+typedef struct {
+    int64_t images;
+    int64_t channels;
+    int64_t features;
+    int64_t groups;
+    int64_t size[2];
+    int64_t kernel[2];
+    int64_t stride[2];
+    int64_t dilation[2];
+    int64_t padding[2]; /* on both sides */
+    int64_t count[2];   /* of windows */
+} kq_convolution;
+
+/* The operands of a product, convolution or normalization. The last multiplies by its weights. */
+enum {
+    KQ_DATA,
+    KQ_WEIGHTS,
+    KQ_RESULT,
+};
+
+/* What follows the sums of such a node, before they are rounded. Absent operands are 0. */
+typedef struct {
+    int bias;     /* shared, with an element for each column */
+    int residual; /* like the result */
+    bool rectifies;
+} kq_epilogue;
+
+typedef struct {
+    float epsilon;
+    bool centres;
+} kq_normalization;
+
+/* Softmax(queries x transposed keys * scale + mask) x values, in 16-bit floats. Each operand is
+ * [stacks, heads, rows, columns]. Rows are contiguous and 16-byte aligned, but for the mask's. */
+enum {
+    KQ_QUERIES,
+    KQ_KEYS,
+    KQ_VALUES,
+    KQ_ATTENDED,
+    KQ_MASK, /* may be absent */
+};
+
+typedef struct {
+    float scale;        /* positive */
+    bool absorbs_empty; /* a row that is all masked gives zeros, and not NaN */
+    bool absorbs_nan;   /* so does one with a NaN score */
+} kq_attention;
 
 typedef struct {
     int64_t rows;
@@ -144,16 +199,21 @@ typedef struct {
 
 typedef struct {
     kq_node_kind kind;
-    size_t step; /* the first that it serves */
+    size_t step;           /* the first that it serves */
+    const kq_step *origin; /* that step, or the one inside it */
     kq_shape shape;
     kq_operand *operands;
     int operand_count;
     kq_term *terms;
     int term_count;
     kq_kernel_arg *args;
+    kq_epilogue epilogue;
     union {
         kq_fold fold;
         kq_product product;
+        kq_convolution convolution;
+        kq_normalization normalization;
+        kq_attention attention;
         kq_fourier fourier;
         kq_kernel kernel;
         kq_look look;
@@ -203,6 +263,16 @@ static inline kq_allocation *kq_plan_block(const kq_plan *plan, int index)
 static inline bool kq_node_is_users_code(const kq_node *node)
 {
     return node->kind == KQ_NODE_KERNEL || node->kind == KQ_NODE_PLUGIN;
+}
+
+static inline bool kq_term_is_random(const kq_term *term)
+{
+    return term->kind == KQ_TERM_UNIFORM || term->kind == KQ_TERM_NORMAL;
+}
+
+static inline bool kq_dtype_is_short_float(kq_dtype dtype)
+{
+    return dtype == KQ_FLOAT16 || dtype == KQ_BFLOAT16;
 }
 
 static inline bool kq_block_is_shared(const kq_allocation *block)

@@ -126,3 +126,47 @@ kq_view kq_expand(kq_builder *build, kq_view x, kq_shape shape)
                        kq_shape_text(&shape).text, kq_shape_text(&x.shape).text);
     return fits ? result : x;
 }
+
+kq_view kq_insert_axes(kq_builder *build, kq_view x, int axis, int count)
+{
+    for (int i = 0; i < count; i++)
+        x = kq_insert_axis(build, x, axis);
+    return x;
+}
+
+/* From the inside out, each new axis takes its part of a run of evenly spaced elements. */
+bool kq_try_reshape(kq_view *x, kq_shape shape)
+{
+    kq_view result = kq_view_of_block(x->block, x->dtype, shape);
+    result.first = x->first;
+    result.number = x->number;
+    int old = x->shape.rank;
+    int64_t run = 1;
+    int64_t stride = 1;
+    for (int axis = shape.rank - 1; axis >= 0 && kq_shape_count(&shape) > 0; axis--) {
+        while (run % shape.dims[axis] != 0) {
+            if (--old < 0)
+                return false;
+            if (run == 1)
+                stride = x->strides[old];
+            else if (x->shape.dims[old] > 1 && x->strides[old] != stride * run)
+                return false;
+            run *= x->shape.dims[old];
+        }
+        result.strides[axis] = stride;
+        stride *= shape.dims[axis];
+        run /= shape.dims[axis];
+    }
+    *x = result;
+    return true;
+}
+
+void kq_memory_order(kq_view x, int *order)
+{
+    for (int axis = 0; axis < x.shape.rank; axis++) {
+        int at = axis;
+        for (; at > 0 && llabs(x.strides[order[at - 1]]) < llabs(x.strides[axis]); at--)
+            order[at] = order[at - 1];
+        order[at] = axis;
+    }
+}

@@ -7,6 +7,7 @@
 #define B "bool "
 #define K "=int64 "
 #define GRID F "[2,3] 1,2,3,4,5,6"
+#define HEAD "float16 [1,1,1,16] 1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16"
 #define LEAST "-9223372036854775808"
 #define MOST "9223372036854775807"
 
@@ -132,6 +133,59 @@ static const op_case op_cases[] = {
     {"RandomUniformLike", "", {"float64 [] 0"}, {"float64 [] 0.399046470848964"}},
     {"RandomNormal", "'shape':[],'mean':1,'scale':2", {0}, {F "[] 0.8190537"}},
     {"RandomNormalLike", "'dtype':'float32'", {I "[1] 0"}, {F "[1] -0.0904732"}},
+    {"BitShift", "'direction':'RIGHT'", {"int8 [3] -8,-8,8", "int8 [3] 1,-1,9"}, {"int8 [3] -4,-1,0"}},
+    {"Mod", "", {F "[2] -4.5,7", F "[2] 2,-3"}, {F "[2] 1.5,-2"}},
+    {"Shape", "'start':-1", {GRID}, {"int64 [1] 3"}},
+    {"Size", "", {GRID}, {"int64 [] 6"}},
+    {"ConstantOfShape", "'value':{'dtype':'int32','values':7}", {K "[1] 2"}, {I "[2] 7,7"}},
+    {"Range", "", {K "[] 5", K "[] 0", K "[] -2"}, {"int64 [3] 5,3,1"}},
+    {"Trilu", "'upper':0", {GRID}, {F "[2,3] 1,0,0,4,5,0"}},
+    {"OneHot", "", {I "[3] 0,-1,5", K "[] 2", F "[2] 3,4"}, {F "[3,2] 4,3,3,4,3,3"}},
+    {"Dropout", "", {F "[2] 1,2"}, {F "[2] 1,2", B "[2] 1,1"}},
+    {"Tile", "", {F "[1,2] 1,2", K "[2] 2,2"}, {F "[2,4] 1,2,1,2,1,2,1,2"}},
+    {"DepthToSpace", "'blocksize':2", {F "[1,4,1,2] 1,2,3,4,5,6,7,8"},
+     {F "[1,1,2,4] 1,3,2,4,5,7,6,8"}},
+    {"SpaceToDepth", "'blocksize':2", {F "[1,1,2,4] 1,3,2,4,5,7,6,8"},
+     {F "[1,4,1,2] 1,2,3,4,5,6,7,8"}},
+    {"Gather", "'axis':1", {GRID, I "[2] -1,0"}, {F "[2,2] 3,1,6,4"}},
+    {"GatherElements", "'axis':1", {GRID, I "[2,1] 2,0"}, {F "[2,1] 3,4"}},
+    {"GatherND", "", {GRID, I "[2,2] 1,0,0,-1"}, {F "[2] 4,3"}},
+    {"ScatterElements", "'reduction':'add'", {F "[3] 1,2,3", I "[2] 1,1", F "[2] 10,20"},
+     {F "[3] 1,32,3"}},
+    {"ScatterND", "", {GRID, I "[2,1] 1,1", F "[2,3] 0,0,0,7,8,9"}, {F "[2,3] 1,2,3,7,8,9"}},
+    {"TopK", "", {F "[5] 1,7,'nan',7,9", K "[1] 3"}, {F "[3] 'nan',9,7", "int64 [3] 2,4,1"}},
+    {"Conv", "'pads':[1,0]", {F "[1,1,3] 1,2,3", "=" F "[1,1,2] 10,1", "=" F "[1] 100"},
+     {F "[1,1,3] 101,112,123"}},
+    {"ConvTranspose", "'strides':[2]", {F "[1,1,2] 1,2", F "[1,1,3] 1,10,100"},
+     {F "[1,1,5] 1,10,102,20,200"}},
+    {"MaxPool", "'kernel_shape':[2],'pads':[0,1]", {F "[1,1,3] -1,-3,-2"},
+     {F "[1,1,3] -1,-2,-2", "int64 [1,1,3] 0,2,2"}},
+    {"AveragePool", "'kernel_shape':[2],'pads':[0,1]", {F "[1,1,3] 1,3,7"}, {F "[1,1,3] 2,5,7"}},
+    {"GlobalMaxPool", "", {F "[1,2,2] 1,2,4,3"}, {F "[1,2,1] 2,4"}},
+    {"GlobalAveragePool", "", {F "[1,2,2] 1,2,4,3"}, {F "[1,2,1] 1.5,3.5"}},
+    {"Resize", "'mode':'linear'", {F "[2] 0,4", "", "", K "[1] 4"}, {F "[4] 0,1,3,4"}},
+    {"RMSNormalization", "'epsilon':0", {F "[2] 1,7", F "[2] 5,10"}, {F "[2] 1,14"}},
+    {"LayerNormalization", "'epsilon':0",
+     {"float16 [8] 1,3,1,3,1,3,1,3", "=float16 [8] 1,2,3,4,5,6,7,8"},
+     {"float16 [8] -1,2,-3,4,-5,6,-7,8"}},
+    {"BatchNormalization", "'epsilon':0", {F "[2,1] 1,5", F "[1] 3", F "[1] 10", F "[1] 1", F "[1] 4"},
+     {F "[2,1] 10,16"}},
+    {"InstanceNormalization", "'epsilon':0", {F "[1,1,2] 1,5", F "[1] 3", F "[1] 10"},
+     {F "[1,1,2] 7,13"}},
+    {"GroupNormalization", "'epsilon':0,'num_groups':1", {F "[1,2] 1,5", F "[2] 3,4", F "[2] 0,1"},
+     {F "[1,2] -3,5"}},
+    {"LpNormalization", "", {F "[2,2] 3,4,0,0"}, {F "[2,2] 0.6,0.8,0,0"}},
+    {"Attention", "", {F "[1,1,1,1] 1", F "[1,1,3,1] 2,2,9", F "[1,1,3,1] 1,3,7", B "[1,3] 1,1,0"},
+     {F "[1,1,1,1] 2"}},
+    {"Attention", "'is_causal':1", {HEAD, HEAD, HEAD}, {HEAD}},
+    {"RNN", "'activations':['Relu']", {F "[2,1,1] 1,2", F "[1,1,1] 3", F "[1,1,1] 10"},
+     {F "[2,1,1,1] 3,36"}},
+    {"GRU", "'activations':['Relu','Relu']", {F "[2,1,1] 1,1", F "[1,3,1] 0.5,1,4", F "[1,3,1] 0,0,1"},
+     {F "[2,1,1,1] 2,4"}},
+    {"LSTM", "'activations':['Relu','Relu','Relu']",
+     {F "[2,1,1] 1,1", F "[1,4,1] 1,2,3,4", F "[1,4,1] 0,0,0,1"}, {F "[2,1,1,1] 8,48"}},
+    {"Repeat", "'times':3,'carry':['a'],'next':['b'],'steps':[{'op':'Mul','in':['a','x0'],'out':['b']}]",
+     {I "[2] 2,3"}, {I "[2] 16,81"}},
 };
 // clang-format on
 
@@ -192,6 +246,7 @@ REFERENCE(elu, x > 0 ? x : 2 * (exp(x) - 1))
 REFERENCE(celu, fmax(0, x) + fmin(0, 2 * (exp(x / 2) - 1)))
 REFERENCE(selu, 1.05070102214813232 * (x > 0 ? x : 1.67326319217681885 * (exp(x) - 1)))
 REFERENCE(sigmoid, (1 + tanh(x / 2)) / 2)
+REFERENCE(swish, sigmoid(x) * x)
 REFERENCE(hard_sigmoid, fmax(0, fmin(1, x / 4 + 0.5)))
 REFERENCE(hard_swish, fmax(0, fmin(6, x + 3)) * x / 6)
 REFERENCE(softplus, log(exp(x) + 1))
@@ -210,6 +265,9 @@ static const function_case function_cases[] = {
     {"Sqrt", "", sqrt, -1, 9},
     {"Exp", "", exp, -9, 9},
     {"Log", "", log, -1, 9},
+    {"Log1p", "", log1p, -0.5, 9},
+    {"Expm1", "", expm1, -9, 9},
+    {"Swish", "", swish, -9, 9},
     {"Erf", "", erf, -4, 4},
     {"Sin", "", sin, -99, 99},
     {"Cos", "", cos, -99, 99},

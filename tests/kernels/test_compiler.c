@@ -50,7 +50,8 @@ static kq_pipeline *parse_example(const char *name)
 
 TEST(the_kernels_of_every_op_and_example_compile)
 {
-    static const char *const names[] = {"score", "logmel", "option", "gru", "detector", "sobel"};
+    static const char *const names[] = {"score",    "logmel", "option", "gru",
+                                        "detector", "sobel",  "heat"};
     const kq_backend *backend = cuda_backend(NULL);
     for (size_t i = 0; op_case_at(i); i++)
         compile_json(backend, op_case_json(op_case_at(i)));

@@ -88,7 +88,6 @@ TEST(a_bad_step_is_refused_with_what_was_expected_and_what_came)
         {{"MatMul", "", {X, X}, {""}}, "inner dimensions agree, got [2, 3] and [2, 3]"},
         {{"Gemm", "", {X, "float32 [3] 0,0,0"}, {""}}, "rank 2, got shape [3]"},
         {{"Cast", "", {X}, {""}}, "to: expected a dtype's name, got nothing"},
-        {{"Mod", "", {X, X}, {""}}, "fmod: expected 1 for floats"},
         {{"Transpose", "'perm':[0,0]", {X}, {""}}, "distinct axes, got 0 twice"},
         {{"Squeeze", "", {X, "=int64 [1] 1"}, {""}}, "axis 1 to have length 1"},
         {{"Unsqueeze", "", {X, "=int64 [7] 0,1,2,3,4,5,6"}, {""}}, "more than 8 axes"},

@@ -63,13 +63,14 @@ static GPtrArray *list_inputs(GDir *folder, const char *path)
         g_autofree char *lower = g_ascii_strdown(name, -1);
         if (*name == '.')
             continue;
-        if (g_str_has_suffix(lower, ".npy") || g_str_has_suffix(lower, ".wav"))
+        if (g_regex_match_simple("\\.(npy|wav|png|jpe?g)$", lower, G_REGEX_RAW, 0))
             g_ptr_array_add(names, g_strdup(name));
         else
             other_count++;
     }
     if (other_count > 0)
-        kq_print_note("%s: left out %zu that are not .npy or .wav files", path, other_count);
+        kq_print_note("%s: left out %zu that are not .npy, .wav, .png or .jpg files", path,
+                      other_count);
     g_ptr_array_sort(names, compare_naturally);
     return names;
 }

@@ -5,6 +5,7 @@
 
 #include "client/convert.h"
 #include "common/spelling.h"
+#include "tools/cli/image.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/sound.h"
 
@@ -115,6 +116,10 @@ bool kq_cli_add_file(kq_cli_inputs *inputs, const char *name, const char *path, 
     if (kq_is_sound((kq_bytes){contents, size})) {
         sound pending = {inputs->items->len, kq_cli_own(inputs, g_strdup(path))};
         g_array_append_val(inputs->sounds, pending);
+    } else if (kq_is_image((kq_bytes){contents, size})) {
+        if (!kq_image_decode((kq_bytes){contents, size}, &tensor, err))
+            return kq_fail_in(err, "%s", path);
+        kq_cli_own(inputs, (void *)tensor.data.data);
     } else if (!kq_npy_decode(kq_cli_own(inputs, g_steal_pointer(&contents)), size, &tensor, err)) {
         return kq_fail_in(err, "%s", path);
     }

@@ -5,7 +5,8 @@
 
 bool kq_cli_is_pipeline_file(const char *argument)
 {
-    return strchr(argument, '/') || g_str_has_suffix(argument, ".json");
+    return strchr(argument, '/') || g_str_has_suffix(argument, ".json") ||
+           kq_is_model_file(argument);
 }
 
 static bool check_kernels(kq_bytes definition, kq_error *err)

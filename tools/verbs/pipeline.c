@@ -11,6 +11,11 @@ static const kq_option add_options[] = {
     {"name", KQ_OPTION_TEXT, &package_options.name, "NAME", "Use this name instead of the file's"},
     {"dim", KQ_OPTION_TEXTS, &package_options.dims, "DIM=N",
      "Set a dimension's maximum; may be repeated"},
+    {"pad", KQ_OPTION_TEXTS, &package_options.pads, "DIM=N",
+     "Pad a dimension with zeros to a multiple; may be repeated"},
+    {"state", KQ_OPTION_TEXTS, &package_options.states, "IN=OUT",
+     "Feed an ONNX model's output back as stream state; may be repeated"},
+    {"tf32", KQ_OPTION_FLAG, &package_options.allows_tf32, NULL, "Let float32 products use TF32"},
     {"no-activate", KQ_OPTION_FLAG, &stays_inactive, NULL, "Leave the active version as it is"},
     {0},
 };

@@ -4,7 +4,9 @@
 enum {
     KQ_GPU_RANK = 8,
     KQ_GPU_PORTS = 64,
-    KQ_GPU_BLOCK = 256, /* threads */
+    KQ_GPU_BLOCK = 256,           /* threads */
+    KQ_GPU_PACK = 8,              /* elements that a thread moves at once, where it can */
+    KQ_GPU_ATTENTION_BLOCK = 128, /* threads */
 };
 
 /* One slot of a batch. It goes up with the inputs and comes back with the outputs, so that a
@@ -58,7 +60,32 @@ typedef struct {
     } blocks[KQ_GPU_PORTS];
 } kq_gpu_states;
 
+typedef struct {
+    const kq_gpu_job *jobs;
+    kq_gpu_operand queries, keys, values, attended, mask;
+    int heads;
+    int height; /* of the queries */
+    int length; /* of the keys */
+    float scale;
+    int absorbs_empty;
+    int absorbs_nan;
+} kq_gpu_attention;
+
+/* How an audition fills an operand. Its element i has the channel i / channel_stride % channels,
+ * and likewise a feature. */
+typedef struct {
+    unsigned period; /* elements for each job */
+    unsigned channel_stride;
+    unsigned channels;
+    unsigned feature_stride;
+    unsigned features; /* 1 for data, which serves all */
+    unsigned salt;
+} kq_gpu_pattern;
+
 #ifdef __CUDACC_RTC__
+#define KQ_EACH(i, count)                                                                          \
+    for (kq_u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += gridDim.x * blockDim.x)
+
 /* An array as a parameter. The host passes the start of a longer one. */
 template <typename T, int N> struct kq_list {
     T at[N ? N : 1];

@@ -23,6 +23,22 @@ template <typename T> KQ_INLINE T &kq_element(const kq_gpu_operand &operand, uns
     return ((T *)(operand.address + job * operand.job_stride))[at];
 }
 
+template <typename T> struct alignas(sizeof(T) == 1 ? 8 : 16) kq_pack {
+    T at[KQ_GPU_PACK];
+};
+
+template <typename T>
+KQ_INLINE kq_pack<T> &kq_packed(const kq_gpu_operand &operand, unsigned job, int at)
+{
+    return (kq_pack<T> &)kq_element<T>(operand, job, at);
+}
+
+/* A map that works in packs walks its last axis in steps of one pack. */
+KQ_INLINE int kq_lane_stride(const kq_gpu_walk &walk, const kq_gpu_operand &operand)
+{
+    return operand.strides[walk.rank - 1] / KQ_GPU_PACK;
+}
+
 /* Where the first N operands have the element at a row-major position. */
 template <int N>
 KQ_INLINE kq_list<int, N> kq_locate(const kq_gpu_walk &walk, const kq_gpu_operand *operands,
@@ -119,6 +135,19 @@ KQ_INLINE void kq_scan(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
     }
 }
 
+/* A thread takes one column of the updates, so that they land in order. */
+template <typename Node>
+KQ_INLINE void kq_scatter(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
+{
+    for (unsigned round = 0; kq_has_work(walk) && round < walk.length; round++) {
+        int update = round * walk.threads + kq_thread();
+        int at = (int)kq_element<kq_i64>(operands[2], kq_job(), update);
+        Node::store(operands[1], kq_job(), at,
+                    Node::combine(Node::load(operands[1], kq_job(), at),
+                                  Node::load(operands[0], kq_job(), update)));
+    }
+}
+
 #define KQ_ROW_NODE(skeleton, formula, dtype, domain)                                              \
     struct kq_node {                                                                               \
         KQ_INLINE kq_##domain load(const kq_gpu_operand &operand, unsigned job, int at)            \
@@ -134,7 +163,7 @@ KQ_INLINE void kq_scan(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
             return kq_##formula##_##domain(a, b, 0);                                               \
         }                                                                                          \
     };                                                                                             \
-    KQ_NODE(2, 0)                                                                                  \
+    KQ_NODE(3, 0)                                                                                  \
     {                                                                                              \
         skeleton<kq_node>(walk, operands.at);                                                      \
     }

@@ -4,9 +4,6 @@
 #include "kernels/cuda/device/launch.h"
 #include "kernels/math/state_digest.h"
 
-#define KQ_EACH(i, count)                                                                          \
-    for (kq_u64 i = blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += gridDim.x * blockDim.x)
-
 template <typename T> KQ_INLINE void copy_as(void *target, const void *source, kq_u64 size)
 {
     KQ_EACH (i, size / sizeof(T))

@@ -1,5 +1,5 @@
-/* Folds and scans, each in the order of its row. */
-#include "kernels/cpu/cpu.h"
+/* Folds, scans and scatters, each in the order of its elements. */
+#include "kernels/host/host.h"
 #include "kernels/math/arithmetic.h"
 
 /* Replaces `count` elements of a tile, from `at`, with their running totals. `total` carries the
@@ -29,8 +29,10 @@ FOLDS(DEFINE_ACCUMULATORS)
                    accumulate_##name##_u64},
 static accumulator *const accumulators[][KQ_DOMAIN_COUNT] = {FOLDS(ACCUMULATOR_ROW)};
 
-static void run_job(const kq_node *node, const void *input, void *output, void *tile, char *totals)
+void kq_host_fold(const kq_node *node, const kq_host_job *job)
 {
+    void *tile = job->tiles;
+    char *totals = (char *)tile + KQ_TILE_BYTES;
     const kq_view *view = &node->operands[0].view;
     kq_domain domain = kq_domain_of(view->dtype);
     size_t total_bytes = domain == KQ_DOMAIN_f32 ? sizeof(float) : sizeof(uint64_t);
@@ -44,7 +46,7 @@ static void run_job(const kq_node *node, const void *input, void *output, void *
     for (int64_t start = 0; start < elements; start += KQ_TILE) {
         int count = (int)MIN(elements - start, KQ_TILE);
         int ended = 0;
-        kq_tile_load(tile, view, input, start, count);
+        kq_tile_load(tile, view, job->operands[0], start, count);
         for (int at = 0; at < count;) {
             bool restarts = span_left == 0;
             if (restarts)
@@ -58,19 +60,25 @@ static void run_job(const kq_node *node, const void *input, void *output, void *
                 memcpy(totals + ended++ * total_bytes, &total, sizeof total);
         }
         bool is_scan = node->kind == KQ_NODE_SCAN;
-        kq_tile_store(is_scan ? tile : totals, &dense, output, stored, is_scan ? count : ended);
+        kq_tile_store(is_scan ? tile : totals, &dense, job->operands[1], stored,
+                      is_scan ? count : ended);
         stored += is_scan ? count : ended;
     }
 }
 
-static void run(const kq_cpu_group *group, const kq_node *node, void *prepared G_GNUC_UNUSED)
+void kq_host_scatter(const kq_node *node, const kq_host_job *job)
 {
-    kq_place input = kq_frame_operand(&group->frame, node, 0);
-    kq_place output = kq_frame_operand(&group->frame, node, 1);
-    char *tiles = group->cpu->registers;
-    for (size_t job = 0; job < group->count; job++)
-        run_job(node, kq_place_of_job(input, job), kq_place_of_job(output, job), tiles,
-                tiles + KQ_TILE_BYTES);
+    kq_view dense = {
+        .dtype = node->operands[0].view.dtype, .shape = {1, {KQ_MAX_ELEMENTS}}, .strides = {1}};
+    const int64_t *offsets = job->operands[2];
+    char *old = job->tiles;
+    char *update = old + KQ_TILE_BYTES;
+    char *result = update + KQ_TILE_BYTES;
+    for (int64_t i = 0, count = kq_shape_count(&node->shape); i < count; i++) {
+        kq_tile_load(old, &dense, job->operands[1], offsets[i], 1);
+        kq_tile_load(update, &dense, job->operands[0], i, 1);
+        kq_tile_apply(node->fold.formula, kq_domain_of(dense.dtype), result,
+                      (const void *[]){old, update, old}, 1);
+        kq_tile_store(result, &dense, job->operands[1], offsets[i], 1);
+    }
 }
-
-const kq_cpu_kind kq_cpu_fold = {.run = run};

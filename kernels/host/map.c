@@ -1,19 +1,17 @@
 /* Interprets a map's terms, a tile of elements at a time. */
-#include "kernels/cpu/cpu.h"
+#include "kernels/host/host.h"
 #include "kernels/math/random.h"
 
 typedef struct {
-    const kq_cpu_group *group;
     const kq_node *node;
-    kq_place places[KQ_MAX_OPERANDS];
-    size_t job;
+    const kq_host_job *job;
     int64_t start;
     int count;
 } cursor;
 
 static void *tile_of(const cursor *at, int term)
 {
-    return (char *)at->group->cpu->registers + (size_t)term * KQ_TILE_BYTES;
+    return (char *)at->job->tiles + (size_t)term * KQ_TILE_BYTES;
 }
 
 KQ_VECTORIZED static void draw_blocks(kq_philox_block *blocks, uint64_t seed, uint64_t stream,
@@ -26,7 +24,7 @@ KQ_VECTORIZED static void draw_blocks(kq_philox_block *blocks, uint64_t seed, ui
 static void draw(const cursor *at, const kq_term *term, void *tile)
 {
     kq_philox_block blocks[KQ_TILE];
-    draw_blocks(blocks, at->group->tasks[at->job].seed, term->number, at->start, at->count);
+    draw_blocks(blocks, at->job->seed, term->number, at->start, at->count);
     bool is_normal = term->kind == KQ_TERM_NORMAL;
     for (int i = 0; i < at->count; i++) {
         if (term->dtype == KQ_FLOAT64)
@@ -38,7 +36,7 @@ static void draw(const cursor *at, const kq_term *term, void *tile)
 
 static void require(const cursor *at, const kq_term *term, const kq_i64 *conditions)
 {
-    size_t *failed = &at->group->failed[at->job];
+    size_t *failed = at->job->failed;
     for (int i = 0; i < at->count; i++)
         if (!conditions[i])
             *failed = MAX(*failed, (size_t)term->index + 1);
@@ -51,12 +49,16 @@ static void evaluate(const cursor *at, const kq_term *term, void *tile)
                           tile_of(at, term->args[2])};
     switch (term->kind) {
     case KQ_TERM_LOAD:
-        kq_tile_load(tile, &node->operands[term->index].view,
-                     kq_place_of_job(at->places[term->index], at->job), at->start, at->count);
+        kq_tile_load(tile, &node->operands[term->index].view, at->job->operands[term->index],
+                     at->start, at->count);
+        break;
+    case KQ_TERM_GATHER:
+        kq_tile_gather(tile, &node->operands[term->index].view, at->job->operands[term->index],
+                       at->start, at->count, args[0]);
         break;
     case KQ_TERM_STORE:
-        kq_tile_store(args[0], &node->operands[term->index].view,
-                      kq_place_of_job(at->places[term->index], at->job), at->start, at->count);
+        kq_tile_store(args[0], &node->operands[term->index].view, at->job->operands[term->index],
+                      at->start, at->count);
         break;
     case KQ_TERM_NUMBER:
         kq_tile_fill(kq_domain_of(term->dtype), tile, term->number, at->count);
@@ -82,19 +84,13 @@ static void evaluate(const cursor *at, const kq_term *term, void *tile)
     }
 }
 
-static void run(const kq_cpu_group *group, const kq_node *node, void *prepared G_GNUC_UNUSED)
+void kq_host_map(const kq_node *node, const kq_host_job *job)
 {
-    cursor at = {.group = group, .node = node};
+    cursor at = {.node = node, .job = job};
     int64_t total = kq_shape_count(&node->shape);
-    for (int i = 0; i < node->operand_count; i++)
-        at.places[i] = kq_frame_operand(&group->frame, node, i);
-    for (at.job = 0; at.job < group->count; at.job++) {
-        for (at.start = 0; at.start < total; at.start += KQ_TILE) {
-            at.count = (int)MIN(total - at.start, KQ_TILE);
-            for (int i = 0; i < node->term_count; i++)
-                evaluate(&at, &node->terms[i], tile_of(&at, i));
-        }
+    for (; at.start < total; at.start += KQ_TILE) {
+        at.count = (int)MIN(total - at.start, KQ_TILE);
+        for (int i = 0; i < node->term_count; i++)
+            evaluate(&at, &node->terms[i], tile_of(&at, i));
     }
 }
-
-const kq_cpu_kind kq_cpu_map = {.run = run};

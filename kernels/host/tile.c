@@ -1,5 +1,5 @@
 /* Loops over the shared tables of elements and formulas. */
-#include "kernels/cpu/cpu.h"
+#include "kernels/host/host.h"
 #include "kernels/math/arithmetic.h"
 
 /* Moves `count` elements between a tile, from position `at`, and strided memory. */
@@ -67,6 +67,19 @@ void kq_tile_load(void *tile, const kq_view *view, const void *first, int64_t st
 void kq_tile_store(const void *tile, const kq_view *view, void *first, int64_t start, int count)
 {
     walk(element_loops[view->dtype].store, (void *)tile, view, first, start, count);
+}
+
+void kq_tile_gather(void *tile, const kq_view *view, const void *first, int64_t start, int count,
+                    const long long *offsets)
+{
+    size_t wide_bytes = kq_domain_of(view->dtype) == KQ_DOMAIN_f32 ? sizeof(float) : sizeof(double);
+    for (int done = 0, run; done < count; done += run) {
+        for (run = 1; done + run < count && offsets[done + run] == offsets[done]; run++)
+            continue;
+        kq_tile_load((char *)tile + done * wide_bytes, view,
+                     (const char *)first + offsets[done] * element_loops[view->dtype].size,
+                     start + done, run);
+    }
 }
 
 #define DEFINE_LOOP(name, domain)                                                                  \
