@@ -250,7 +250,8 @@ static void pack_entry(const kq_entry *entry, kq_buffer *out)
     packed_sizes sizes = {entry->key.size, entry->value.data ? (int16_t)entry->value.size : -1};
     kq_buffer_append(out, &sizes, sizeof sizes);
     kq_buffer_append(out, entry->key.data, entry->key.size);
-    kq_buffer_append(out, entry->value.data, entry->value.size);
+    if (entry->value.data)
+        kq_buffer_append(out, entry->value.data, entry->value.size);
 }
 
 static GPtrArray *unpack_entries(kq_bytes packed)

@@ -39,6 +39,7 @@ static void it_takes_its_seeds_and_survives_their_mutants(void **state)
     g_autoptr(GPtrArray) seeds = g_ptr_array_new_with_free_func((GDestroyNotify)g_bytes_unref);
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     target->add_seeds(seeds);
+    g_assert(seeds->len > 0);
     for (guint i = 0; i < seeds->len; i++)
         if (!run_exactly(target, g_bytes_get_data(seeds->pdata[i], NULL),
                          g_bytes_get_size(seeds->pdata[i])))

@@ -1,4 +1,6 @@
 /* KERNQ_FUZZ names the target, and KERNQ_FUZZ_CORPUS a folder for its seeds. */
+#include <sys/prctl.h>
+
 #include "common/log.h"
 #include "tests/fuzz/targets.h"
 
@@ -22,6 +24,7 @@ int LLVMFuzzerInitialize(int *argc G_GNUC_UNUSED, char ***argv G_GNUC_UNUSED)
 {
     const kq_fuzz_target *const targets[] = {KQ_FUZZ_TARGETS};
     kq_log_setup("fuzzer", KQ_SILENT);
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* or each run would clear an index's whole filter */
     for (size_t i = 0; i < G_N_ELEMENTS(targets); i++)
         if (g_strcmp0(targets[i]->name, g_getenv("KERNQ_FUZZ")) == 0)
             target = targets[i];
