@@ -40,7 +40,8 @@ BUILD_DEPS := gcc libc6-dev pkg-config liblmdb-dev libzmq3-dev libmsgpack-dev li
 	libjansson-dev libxxhash-dev libsodium-dev libopenblas-serial-dev libkissfft-dev python3 \
 	libevent-dev libncurses-dev libsndfile1-dev libprotobuf-c-dev protobuf-c-compiler \
 	libturbojpeg0-dev libpng-dev
-TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy tmux
+TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy tmux \
+	iproute2 nftables
 DIST_DEPS := patchelf
 LINT_DEPS := clang-format clang-tidy python3-venv
 INSTALL_PACKAGES := tools/scripts/install-packages

@@ -6,6 +6,7 @@
 #include "broker/core/health.h"
 #include "broker/core/history.h"
 #include "broker/core/jobs.h"
+#include "broker/core/members.h"
 #include "broker/core/outbox.h"
 #include "broker/core/outcomes.h"
 #include "broker/core/recovery.h"
@@ -110,16 +111,23 @@ void kq_core_stop(kq_core *core)
     kq_workers_dismiss(core);
 }
 
-void kq_core_receive(kq_core *core, kq_bytes address, kq_bytes head, kq_bytes data)
+void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_bytes head,
+                          kq_bytes data)
 {
     kq_peer *peer = kq_peer_get(core, address);
     kq_error err;
     kq_work message;
+    peer->member = kq_numbered(core->members, member);
     const kq_value *value = kq_unpack(&core->unpacker, head, &err);
     if (!value) {
         kq_requests_refuse(core, peer, &err);
     } else if (!kq_work_recognise(value)) {
         kq_requests_receive(core, peer, value, data);
+    } else if (kq_peer_role(peer) == KQ_ROLE_PRODUCER) {
+        kq_error_set(&err, KQ_ERR_DENIED,
+                     "the key %s has the role producer, and cannot run a worker",
+                     peer->member->name);
+        kq_requests_refuse(core, peer, &err);
     } else if (kq_work_decode(&message, value, &err)) {
         kq_workers_receive(core, peer, &message, data);
     } else {

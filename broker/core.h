@@ -30,7 +30,8 @@ typedef struct {
     int64_t stall_us; /* with work in hand and no batch finished for this long, it is unhealthy */
 
     kq_retention retention;
-    bool can_rewrite; /* something carries out its orders to prune and erase */
+    bool can_rewrite;       /* something carries out its orders to prune and erase */
+    const char *broker_key; /* its public one, for new keys' files; may be NULL */
 
     bool read_only; /* it writes nothing, and refuses the requests that would */
     kq_horizon horizon;
@@ -52,9 +53,26 @@ void kq_core_stop(kq_core *core);
 
 void kq_core_set_time(kq_core *core, int64_t clock_us, int64_t wall_us);
 
-/* `address` is whatever the transport needs to answer. `data` is a second frame, if there is one.
- */
-void kq_core_receive(kq_core *core, kq_bytes address, kq_bytes head, kq_bytes data);
+/* A sender is known by the number of its key, or else is the folder's owner. */
+enum {
+    KQ_OPERATOR = 0
+};
+
+/* False unless the key, in Z85, is on the allow-list. */
+bool kq_core_find_member(const kq_core *core, const char *public_key, uint32_t *member);
+bool kq_core_admits(const kq_core *core, uint32_t member);
+bool kq_core_has_members(const kq_core *core);
+uint64_t kq_core_revocations(const kq_core *core); /* It rises whenever a key is revoked. */
+
+/* `member` must be admitted. `address` is whatever the transport needs to answer, and no two
+ * members share one. `data` is a second frame, if there is one. */
+void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_bytes head,
+                          kq_bytes data);
+
+static inline void kq_core_receive(kq_core *core, kq_bytes address, kq_bytes head, kq_bytes data)
+{
+    kq_core_receive_from(core, KQ_OPERATOR, address, head, data);
+}
 
 /* Acts on what has arrived and on the time, and returns when it next needs to. */
 int64_t kq_core_step(kq_core *core);

@@ -95,3 +95,15 @@ int kq_socket_path_claim(const char *path, kq_error *err)
     }
     return take_lock(lock_path, path, err);
 }
+
+bool kq_folder_load_key(const char *dir, kq_credentials *credentials, bool *is_new, kq_error *err)
+{
+    g_autofree char *path = g_build_filename(dir, "broker.key", NULL);
+    *is_new = access(path, F_OK) != 0;
+    if (!*is_new)
+        return kq_credentials_load(credentials, path, err);
+    if (!kq_credentials_generate(credentials, err))
+        return false;
+    credentials->broker_key = credentials->public_key;
+    return kq_credentials_save(credentials, path, err);
+}

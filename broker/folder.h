@@ -1,8 +1,11 @@
 /* Makes the data folder and the socket this broker's alone. */
 #pragma once
 
-#include "common/error.h"
+#include "common/credentials.h"
 
 /* Both return a descriptor that holds a lock until it is closed, or -1. */
 int kq_folder_claim(const char *dir, kq_error *err);
 int kq_socket_path_claim(const char *path, kq_error *err);
+
+/* Loads the broker's own key pair from the claimed folder, or makes it. */
+bool kq_folder_load_key(const char *dir, kq_credentials *credentials, bool *is_new, kq_error *err);

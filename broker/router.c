@@ -10,6 +10,7 @@
 
 enum {
     MAX_ID_BYTES = 255,
+    MAX_ENDPOINT_BYTES = 128,
     MESSAGES_PER_TURN = 256,
     BYTES_PER_TURN = 1 << 20,
     RECEIVE_QUEUE = 64,  /* messages from one peer that ZeroMQ reads ahead */
@@ -23,14 +24,19 @@ struct kq_router {
     void *socket;
     char *path;
     int lock_fd;
+    kq_gate *gate; /* NULL without TCP */
+    char tcp_endpoint[MAX_ENDPOINT_BYTES];
 };
 
-/* The core knows a peer by these bytes: whether it is a REQ socket, which puts an empty frame
- * before each message and wants one back, and then its routing id. */
+/* The core knows a peer by these bytes: its TCP connection, whether it is a REQ socket, which puts
+ * an empty frame before each message and wants one back, and then its routing id. */
 typedef struct {
+    kq_pass pass; /* all zero for ipc */
     uint8_t delimited;
     uint8_t id[MAX_ID_BYTES];
 } address;
+
+#define ID_OFFSET offsetof(address, id)
 
 static bool configure(void *socket)
 {
@@ -54,25 +60,49 @@ static bool listen_on(kq_router *router, const char *endpoint, kq_error *err)
     return ok || kq_fail(err, KQ_ERR_IO, "listen on %s: %s", endpoint, zmq_strerror(errno));
 }
 
-kq_router *kq_router_open(const char *endpoint, kq_error *err)
+kq_router *kq_router_open(const char *ipc_endpoint, kq_error *err)
 {
-    const char *path = kq_endpoint_path(endpoint, err);
+    const char *path = kq_endpoint_path(ipc_endpoint, err);
     int lock_fd = path ? kq_socket_path_claim(path, err) : -1;
     if (lock_fd < 0)
         return NULL;
     kq_router *router = g_new0(kq_router, 1);
     router->path = g_strdup(path);
     router->lock_fd = lock_fd;
-    if (listen_on(router, endpoint, err))
+    if (listen_on(router, ipc_endpoint, err))
         return router;
     kq_router_close(router);
     return NULL;
+}
+
+static bool bind_tcp(kq_router *router, const char *endpoint, kq_error *err)
+{
+    void *socket = kq_gate_socket(router->gate);
+    size_t size = sizeof router->tcp_endpoint;
+    if (configure(socket) && zmq_bind(socket, endpoint) == 0 &&
+        zmq_getsockopt(socket, ZMQ_LAST_ENDPOINT, router->tcp_endpoint, &size) == 0)
+        return true;
+    if (errno == EINVAL || errno == ENODEV || errno == EADDRNOTAVAIL)
+        return kq_fail(err, KQ_ERR_INVALID,
+                       "listen on %s: expected tcp://ADDRESS:PORT, with an IP address or interface "
+                       "of this host, or *",
+                       endpoint);
+    return kq_fail(err, errno == EADDRINUSE ? KQ_ERR_CONFLICT : KQ_ERR_IO, "listen on %s: %s",
+                   endpoint, zmq_strerror(errno));
+}
+
+const char *kq_router_add_tcp(kq_router *router, const char *endpoint,
+                              const kq_credentials *credentials, kq_error *err)
+{
+    router->gate = kq_gate_open(endpoint, credentials, err);
+    return router->gate && bind_tcp(router, endpoint, err) ? router->tcp_endpoint : NULL;
 }
 
 void kq_router_close(kq_router *router)
 {
     if (!router)
         return;
+    kq_gate_close(router->gate);
     if (router->socket)
         zmq_close(router->socket);
     kq_context_close(router->context);
@@ -82,37 +112,59 @@ void kq_router_close(kq_router *router)
     g_free(router);
 }
 
-void *kq_router_socket(const kq_router *router)
+size_t kq_router_poll_items(const kq_router *router, bool reading, zmq_pollitem_t *items)
 {
-    return router->socket;
+    size_t count = 0;
+    if (reading)
+        items[count++] = (zmq_pollitem_t){.socket = router->socket, .events = ZMQ_POLLIN};
+    if (!router->gate)
+        return count;
+    if (reading)
+        items[count++] =
+            (zmq_pollitem_t){.socket = kq_gate_socket(router->gate), .events = ZMQ_POLLIN};
+    kq_gate_poll_items(router->gate, items + count);
+    return count + KQ_GATE_POLL_ITEMS;
 }
 
-/* Returns the message's size, or 0 if none was waiting. */
-static size_t receive_one(kq_router *router, kq_core *core)
+/* `gate` is NULL for the ipc socket. Returns the message's size, or 0 if none was waiting. */
+static size_t receive_one(void *socket, kq_gate *gate, kq_core *core)
 {
     kq_frames frames;
-    if (!kq_frames_receive(&frames, router->socket))
+    if (!kq_frames_receive(&frames, socket))
         return 0;
     kq_bytes id = kq_message_bytes(&frames.frames[0]);
     address from = {.delimited = frames.count > 2 && kq_frame(&frames, 1).size == 0};
     memcpy(from.id, id.data, MIN(id.size, sizeof from.id));
+    bool is_admitted =
+        !gate || (frames.count > 1 && kq_gate_identify(gate, core, &frames.frames[1], &from.pass));
+    kq_frames_join(&frames, 2 + from.delimited);
     kq_bytes head = kq_frame(&frames, 1 + from.delimited);
     kq_bytes data = kq_frame(&frames, 2 + from.delimited);
-    kq_core_receive(core, (kq_bytes){&from, 1 + MIN(id.size, sizeof from.id)}, head, data);
+    if (is_admitted && id.size <= sizeof from.id)
+        kq_core_receive_from(core, from.pass.member, (kq_bytes){&from, ID_OFFSET + id.size}, head,
+                             data);
     kq_frames_close(&frames);
     return id.size + head.size + data.size;
 }
 
-bool kq_router_receive(kq_router *router, kq_core *core)
+static bool receive_some(void *socket, kq_gate *gate, kq_core *core)
 {
     size_t bytes = 0;
     for (int count = 0; count < MESSAGES_PER_TURN && bytes < BYTES_PER_TURN; count++) {
-        size_t size = receive_one(router, core);
+        size_t size = receive_one(socket, gate, core);
         if (size == 0)
             return false;
         bytes += size;
     }
     return true;
+}
+
+bool kq_router_receive(kq_router *router, kq_core *core)
+{
+    bool has_more = receive_some(router->socket, NULL, core);
+    if (router->gate)
+        has_more |= receive_some(kq_gate_socket(router->gate), router->gate, core);
+    return has_more;
 }
 
 static void on_sent(void *data G_GNUC_UNUSED, void *message)
@@ -130,26 +182,50 @@ static void send_last(void *socket, kq_letter *message, const kq_buffer *bytes)
     zmq_msg_close(&frame);
 }
 
+static void send_last_in_pieces(void *socket, kq_letter *message)
+{
+    g_autoptr(GBytes) data = g_bytes_new_with_free_func(message->data.data, message->data.size,
+                                                        (GDestroyNotify)kq_letter_free, message);
+    kq_socket_send_pieces(socket, data);
+}
+
+/* Sends the routing id, and gives the socket on which the message goes on; or NULL. */
+static void *begin_message(kq_router *router, kq_core *core, const kq_letter *message)
+{
+    const address *to = message->address.data;
+    kq_bytes id = {to->id, message->address.size - ID_OFFSET};
+    void *socket = to->pass.serial ? kq_gate_socket(router->gate) : router->socket;
+    bool is_gone = to->pass.serial && !kq_gate_may_send(router->gate, core, &to->pass);
+    if (!is_gone && kq_socket_send_copy(socket, id, ZMQ_SNDMORE))
+        return socket;
+    if (is_gone || errno == EHOSTUNREACH)
+        kq_core_unreachable(core, message->peer);
+    return NULL;
+}
+
 static void send_one(kq_router *router, kq_core *core, kq_letter *message)
 {
     const address *to = message->address.data;
-    if (!kq_socket_send_copy(router->socket, (kq_bytes){to->id, message->address.size - 1},
-                             ZMQ_SNDMORE)) {
-        if (errno == EHOSTUNREACH)
-            kq_core_unreachable(core, message->peer);
+    void *socket = begin_message(router, core, message);
+    if (!socket) {
         kq_letter_free(message);
         return;
     }
     if (to->delimited)
-        kq_socket_send_copy(router->socket, (kq_bytes){0}, ZMQ_SNDMORE);
+        kq_socket_send_copy(socket, (kq_bytes){0}, ZMQ_SNDMORE);
     if (message->data.size)
-        kq_socket_send_copy(router->socket, kq_buffer_bytes(&message->head), ZMQ_SNDMORE);
-    send_last(router->socket, message, message->data.size ? &message->data : &message->head);
+        kq_socket_send_copy(socket, kq_buffer_bytes(&message->head), ZMQ_SNDMORE);
+    if (to->pass.member != KQ_OPERATOR && message->data.size > KQ_PIECE_BYTES)
+        send_last_in_pieces(socket, message);
+    else
+        send_last(socket, message, message->data.size ? &message->data : &message->head);
 }
 
 void kq_router_send(kq_router *router, kq_core *core)
 {
     kq_letter *message;
+    if (router->gate)
+        kq_gate_tend(router->gate, core);
     while ((message = kq_core_pop(core)))
         send_one(router, core, message);
 }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "broker/folder.h"
 #include "broker/router.h"
 #include "broker/store.h"
 #include "common/clock.h"
@@ -20,18 +21,19 @@ typedef struct {
     kq_store *store;
     kq_core *core;
     kq_router *router;
+    kq_credentials credentials;
     int signal_fd;
     bool stopping;
 } server;
 
 static void await_news(server *self, int64_t deadline_us, bool reading)
 {
-    zmq_pollitem_t items[] = {
+    zmq_pollitem_t items[2 + KQ_ROUTER_POLL_ITEMS] = {
         {.fd = self->signal_fd, .events = ZMQ_POLLIN},
         {.fd = kq_store_fd(self->store), .events = ZMQ_POLLIN},
-        {.socket = kq_router_socket(self->router), .events = ZMQ_POLLIN},
     };
-    zmq_poll(items, reading ? 3 : 2, kq_poll_timeout_ms(deadline_us));
+    size_t count = 2 + kq_router_poll_items(self->router, reading, items + 2);
+    zmq_poll(items, (int)count, kq_poll_timeout_ms(deadline_us));
     if (items[0].revents)
         self->stopping = true;
     if (items[1].revents)
@@ -55,17 +57,44 @@ static bool take_turn(server *self, kq_error *err)
     return true;
 }
 
+static bool load_key(server *self, const char *dir, kq_error *err)
+{
+    bool is_new;
+    if (!kq_folder_load_key(dir, &self->credentials, &is_new, err))
+        return false;
+    if (is_new && kq_core_has_members(self->core))
+        kq_log(KQ_WARN, "broker.key was missing, so no earlier key file fits this broker; restore "
+                        "it, or create those keys again");
+    return true;
+}
+
+static bool open_sockets(server *self, const kq_server_options *options, const char *endpoint,
+                         kq_error *err)
+{
+    const char *tcp_endpoint = NULL;
+    self->router = kq_router_open(endpoint, err);
+    if (!self->router)
+        return false;
+    if (options->tcp_endpoint) {
+        tcp_endpoint = kq_router_add_tcp(self->router, options->tcp_endpoint,
+                                         options->insecure ? NULL : &self->credentials, err);
+        if (!tcp_endpoint)
+            return false;
+        kq_log(options->insecure ? KQ_WARN : KQ_INFO, "listening on %s, %s", tcp_endpoint,
+               options->insecure ? "where anyone can run code on the workers" : "for keys");
+    }
+    kq_log(KQ_INFO, "listening on %s", endpoint);
+    if (options->on_ready)
+        options->on_ready(options->data, tcp_endpoint);
+    return true;
+}
+
 static bool serve(server *self, const kq_server_options *options, const char *endpoint,
                   kq_error *err)
 {
     self->core = kq_store_core(self->store);
-
-    self->router = kq_router_open(endpoint, err);
-    if (!self->router)
+    if (!load_key(self, options->dir, err) || !open_sockets(self, options, endpoint, err))
         return false;
-    kq_log(KQ_INFO, "listening on %s", endpoint);
-    if (options->on_ready)
-        options->on_ready(options->data);
     while (!self->stopping)
         if (!take_turn(self, err))
             return false;
@@ -102,6 +131,7 @@ bool kq_server_run(const kq_server_options *options, kq_error *err)
     if (self.signal_fd < 0)
         return false;
     kq_keep_freed_memory();
+    limits.broker_key = self.credentials.public_key.text;
     self.store = kq_store_open(options->dir, choose_segment_bytes(options), &limits, err);
     bool ok = self.store && serve(&self, options, endpoint, err);
     kq_router_close(self.router);

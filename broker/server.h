@@ -4,8 +4,10 @@
 #include "broker/core.h"
 
 typedef struct {
-    const char *dir;      /* made if it is missing */
-    const char *endpoint; /* NULL for the socket in `dir` */
+    const char *dir;          /* made if it is missing */
+    const char *endpoint;     /* of ipc; NULL for the socket in `dir` */
+    const char *tcp_endpoint; /* beside that one; may be NULL */
+    bool insecure;            /* TCP has no keys and no encryption, and everyone is an admin */
 
     /* 0 picks the default for each of these. */
     uint64_t max_jobs;      /* unfinished jobs; 10 million */
@@ -16,7 +18,8 @@ typedef struct {
 
     kq_retention retention; /* all zero keeps everything */
 
-    void (*on_ready)(void *data); /* called once it listens; may be NULL */
+    /* Called once it listens, with the TCP endpoint that it got, if any. May be NULL. */
+    void (*on_ready)(void *data, const char *tcp_endpoint);
     void *data;
 } kq_server_options;
 

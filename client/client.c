@@ -229,7 +229,8 @@ kernq_client *kernq_open(const kernq_options *options, kernq_error *err)
         kq_client_fail(err, KERNQ_IO, "make an eventfd: %s", g_strerror(errno));
         return NULL;
     }
-    kq_uplink *uplink = kq_uplink_open(endpoint, &cause);
+    kq_uplink *uplink =
+        kq_uplink_open(endpoint, (kq_security){given.key_file, given.insecure}, &cause);
     if (!uplink) {
         close(wake_fd);
         kq_client_export_error(err, &cause);

@@ -12,6 +12,8 @@
 #define GATHER_US_PER_REQUEST 100
 #define MAX_GATHER_US KQ_MS
 
+#define SENDING_US_PER_MIB KQ_SECOND /* weights may have a slow link to cross */
+
 void kq_exchange_init(kq_exchange *exchange, kq_uplink *uplink, int64_t connect_us,
                       int64_t patience_us)
 {
@@ -126,22 +128,27 @@ static int64_t expiry_us(const kq_exchange *exchange, const kq_outgoing *request
     int64_t limit_us = awaits_room ? ticket->wait_until_us : ticket->deadline_us;
     if (kq_uplink_is_connected(exchange->uplink))
         return limit_us;
+    if (kq_uplink_is_refused(exchange->uplink))
+        return 0;
     int64_t since_us = MAX(exchange->offline_since_us, request->created_us);
     return MIN(limit_us, since_us + exchange->offline_limit_us);
 }
 
 static void explain_absence(const kq_exchange *exchange, kernq_error *err)
 {
-    kq_error unused;
+    kq_error cause;
     const char *endpoint = kq_uplink_endpoint(exchange->uplink);
-    const char *path = kq_endpoint_path(endpoint, &unused);
-    if (exchange->offline_since_us)
+    const char *path = kq_endpoint_path(endpoint, &cause);
+    if (!kq_uplink_check_key(exchange->uplink, &cause))
+        kq_client_export_error(err, &cause);
+    else if (exchange->offline_since_us)
         kq_client_fail(err, KERNQ_NO_BROKER, "the broker at %s went away and has not come back",
                        endpoint);
     else if (path && access(path, W_OK) != 0 && errno == EACCES)
         kq_client_fail(err, KERNQ_DENIED, "this user has no permission to use %s", endpoint);
     else
-        kq_client_fail(err, KERNQ_NO_BROKER, "no broker at %s; `kernq up` starts one", endpoint);
+        kq_client_fail(err, KERNQ_NO_BROKER, "no broker at %s; `kernq up%s` starts one", endpoint,
+                       path ? "" : " --listen ENDPOINT");
 }
 
 static const kernq_error *explain_expiry(kq_exchange *exchange, const kq_outgoing *request)
@@ -330,6 +337,8 @@ void kq_exchange_add_other(kq_exchange *exchange, const kq_value *map, kq_ticket
 {
     kq_outgoing *request = kq_outgoing_new(exchange->uplink, KQ_ASK_OTHER, NULL, NULL);
     kq_outgoing_add_fields(request, &ticket, map);
+    kq_outgoing_ticket(request, 0)->deadline_us +=
+        (int64_t)(request->frame->buffer.size / KQ_MIB) * SENDING_US_PER_MIB;
     kq_exchange_start_query(exchange, request);
 }
 

@@ -79,11 +79,16 @@ typedef struct {
     uint64_t connect_ms; /* how long a call waits for the first connection; 2 s */
 
     /* How long a call waits for a lost broker to return, and for an answer where it has no
-     * `timeout_ms` field; 60 s. */
+     * `timeout_ms` field; 60 s. A large request gets a second more for each MiB. */
     uint64_t patience_ms;
 
     /* Asynchronous calls wait while this much is not yet accepted; 256 MiB. */
     size_t window_bytes;
+
+    /* A tcp:// endpoint needs a file from `kernq keys create`; $KERNQ_KEY. Once the broker has
+     * refused the key, every call fails with KERNQ_DENIED. */
+    const char *key_file;
+    bool insecure; /* in place of a key, for a broker that runs with --insecure */
 } kernq_options;
 
 /* Returns at once, so a missing broker shows in the first call. `options` may be NULL. */

@@ -1,7 +1,5 @@
 #include "client/uplink.h"
 
-#include <errno.h>
-
 #include "common/limits.h"
 #include "common/pack.h"
 
@@ -14,12 +12,11 @@ enum {
 
 struct kq_uplink {
     char *endpoint;
-    void *context;
-    void *socket; /* NULL if there was none to be had */
-    void *monitor;
+    kq_contact contact;
+    kq_dealer dealer; /* closed if there was no socket to be had */
     int socket_fd;
     int monitor_fd;
-    unsigned dials;
+    bool ever_connected;
     bool connected;
     bool broken; /* lost, but replies may still wait in the socket */
     bool has_sent;
@@ -62,12 +59,9 @@ void kq_uplink_frame_release(kq_uplink_frame *frame)
 
 static void hang_up(kq_uplink *uplink)
 {
-    if (uplink->socket) {
-        zmq_socket_monitor(uplink->socket, NULL, 0);
-        zmq_setsockopt(uplink->socket, ZMQ_LINGER, &(int){0}, sizeof(int));
-    }
-    g_clear_pointer(&uplink->socket, zmq_close);
-    g_clear_pointer(&uplink->monitor, zmq_close);
+    if (uplink->dealer.socket)
+        kq_socket_set(uplink->dealer.socket, ZMQ_LINGER, 0);
+    kq_dealer_close(&uplink->dealer);
     uplink->socket_fd = uplink->monitor_fd = -1;
     uplink->connected = uplink->broken = uplink->has_sent = false;
 }
@@ -77,35 +71,22 @@ static bool get_option(void *socket, int option, int *value)
     return zmq_getsockopt(socket, option, value, &(size_t){sizeof *value}) == 0;
 }
 
-/* The monitor is in place before the socket connects, so that it misses nothing. */
 static bool dial(kq_uplink *uplink, kq_error *err)
 {
-    const int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_DISCONNECTED;
-    g_autofree char *address = g_strdup_printf("inproc://monitor-%u", uplink->dials++);
-    uplink->socket = kq_socket_dealer(uplink->context);
-    uplink->monitor = zmq_socket(uplink->context, ZMQ_PAIR);
-    if (uplink->socket && uplink->monitor &&
-        zmq_setsockopt(uplink->monitor, ZMQ_RCVHWM, &(int){0}, sizeof(int)) == 0 &&
-        zmq_socket_monitor(uplink->socket, address, events) == 0 &&
-        zmq_connect(uplink->monitor, address) == 0 &&
-        get_option(uplink->socket, ZMQ_FD, &uplink->socket_fd) &&
-        get_option(uplink->monitor, ZMQ_FD, &uplink->monitor_fd) &&
-        zmq_connect(uplink->socket, uplink->endpoint) == 0)
-        return true;
-    kq_error_set(err, KQ_ERR_IO, "connect to %s: %s", uplink->endpoint, zmq_strerror(errno));
-    hang_up(uplink);
-    return false;
+    if (!kq_dealer_open(&uplink->dealer, err))
+        return false;
+    get_option(uplink->dealer.socket, ZMQ_FD, &uplink->socket_fd);
+    get_option(uplink->dealer.monitor, ZMQ_FD, &uplink->monitor_fd);
+    return true;
 }
 
-kq_uplink *kq_uplink_open(const char *endpoint, kq_error *err)
+kq_uplink *kq_uplink_open(const char *endpoint, kq_security security, kq_error *err)
 {
-    if (!kq_endpoint_path(endpoint, err))
-        return NULL;
     kq_uplink *uplink = g_new0(kq_uplink, 1);
     uplink->endpoint = g_strdup(endpoint);
     uplink->spares = g_async_queue_new_full(free_frame);
-    uplink->context = zmq_ctx_new();
-    if (dial(uplink, err))
+    uplink->dealer = (kq_dealer){zmq_ctx_new(), &uplink->contact};
+    if (kq_contact_init(&uplink->contact, uplink->endpoint, security, err) && dial(uplink, err))
         return uplink;
     kq_uplink_close(uplink);
     return NULL;
@@ -114,8 +95,7 @@ kq_uplink *kq_uplink_open(const char *endpoint, kq_error *err)
 void kq_uplink_close(kq_uplink *uplink)
 {
     hang_up(uplink);
-    while (zmq_ctx_term(uplink->context) != 0 && errno == EINTR)
-        continue;
+    kq_context_close(uplink->dealer.context);
     g_async_queue_unref(uplink->spares);
     g_free(uplink->endpoint);
     g_free(uplink);
@@ -131,6 +111,19 @@ bool kq_uplink_is_connected(const kq_uplink *uplink)
     return uplink->connected;
 }
 
+bool kq_uplink_is_refused(const kq_uplink *uplink)
+{
+    return uplink->dealer.state == KQ_LINK_REFUSED;
+}
+
+bool kq_uplink_check_key(const kq_uplink *uplink, kq_error *err)
+{
+    bool is_snubbed = uplink->dealer.state == KQ_LINK_SNUBBED && !uplink->ever_connected &&
+                      kq_endpoint_is_tcp(uplink->endpoint);
+    return !(is_snubbed || kq_uplink_is_refused(uplink)) ||
+           kq_contact_explain(&uplink->contact, uplink->dealer.state, err);
+}
+
 static void release_sent_frame(void *data G_GNUC_UNUSED, void *frame)
 {
     kq_uplink_frame_release(frame);
@@ -142,7 +135,7 @@ static bool send_whole(kq_uplink *uplink, kq_uplink_frame *frame)
     if (zmq_msg_init_data(&message, frame->buffer.data, frame->buffer.size, release_sent_frame,
                           kq_uplink_frame_share(frame)) != 0)
         g_error("out of memory");
-    bool sent = kq_socket_send(uplink->socket, &message, 0);
+    bool sent = kq_socket_send(uplink->dealer.socket, &message, 0);
     zmq_msg_close(&message);
     return sent;
 }
@@ -158,7 +151,7 @@ static bool send_parts(kq_uplink *uplink, kq_bytes request, uint64_t ref)
         kq_pack_uint(kq_key(&map, "total"), request.size);
         kq_pack_bin(kq_key(&map, "data"),
                     kq_bytes_slice(request, offset, MIN(PART_BYTES, request.size - offset)));
-        if (!kq_socket_send_buffer(uplink->socket, &part, 0))
+        if (!kq_socket_send_buffer(uplink->dealer.socket, &part, 0))
             return false;
     }
     return true;
@@ -174,38 +167,35 @@ void kq_uplink_send(kq_uplink *uplink, kq_uplink_frame *frame, uint64_t ref)
         uplink->broken = true;
 }
 
-/* The number of the monitor's next event, or 0. */
-static uint16_t next_monitor_event(kq_uplink *uplink, zmq_msg_t *message)
+static bool has_socket(kq_uplink *uplink)
 {
-    uint16_t event = 0;
-    if (!kq_socket_receive(uplink->monitor, message))
-        return 0;
-    memcpy(&event, zmq_msg_data(message), sizeof event);
-    kq_socket_receive(uplink->monitor, message); /* the address */
-    return event;
+    kq_error ignored; /* without a socket, calls end as they do without a broker */
+    return uplink->dealer.socket || (!kq_uplink_is_refused(uplink) && dial(uplink, &ignored));
 }
 
 kq_uplink_event kq_uplink_next(kq_uplink *uplink, zmq_msg_t *message)
 {
-    kq_error ignored; /* without a socket, calls end as they do without a broker */
-    if (!uplink->socket && !dial(uplink, &ignored))
-        return KQ_UPLINK_IDLE;
-    while (!kq_socket_receive(uplink->socket, message)) {
+    kq_dealer *dealer = &uplink->dealer;
+    while (has_socket(uplink)) {
+        if (kq_socket_receive(dealer->socket, message))
+            return KQ_UPLINK_REPLY;
         if (uplink->broken) {
             /* The old socket would hand what it still holds to the next broker, out of order. */
             hang_up(uplink);
             return KQ_UPLINK_LOST;
         }
-        uint16_t event = next_monitor_event(uplink, message);
-        if (event == 0)
-            return KQ_UPLINK_IDLE;
-        if (event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED) {
-            uplink->connected = true;
+        if (!kq_dealer_update(dealer)) {
+            if (!kq_dealer_is_stale(dealer))
+                break;
+            hang_up(uplink);
+        } else if (dealer->state == KQ_LINK_UP) {
+            uplink->connected = uplink->ever_connected = true;
             return KQ_UPLINK_CONNECTED;
+        } else {
+            uplink->broken = uplink->connected || kq_uplink_is_refused(uplink);
         }
-        uplink->broken = uplink->connected;
     }
-    return KQ_UPLINK_REPLY;
+    return KQ_UPLINK_IDLE;
 }
 
 void kq_uplink_get_fds(const kq_uplink *uplink, struct pollfd fds[KQ_UPLINK_FDS])
@@ -220,6 +210,6 @@ bool kq_uplink_missed_signal(kq_uplink *uplink)
     if (!uplink->has_sent)
         return false;
     uplink->has_sent = false;
-    return uplink->broken || !get_option(uplink->socket, ZMQ_EVENTS, &events) ||
+    return uplink->broken || !get_option(uplink->dealer.socket, ZMQ_EVENTS, &events) ||
            (events & ZMQ_POLLIN);
 }

@@ -5,15 +5,21 @@
 #include <glib.h>
 #include <poll.h>
 
-#include "common/socket.h"
+#include "common/contact.h"
 
 typedef struct kq_uplink kq_uplink;
 
-kq_uplink *kq_uplink_open(const char *endpoint, kq_error *err);
+kq_uplink *kq_uplink_open(const char *endpoint, kq_security security, kq_error *err);
 void kq_uplink_close(kq_uplink *uplink); /* Release its frames first. */
 
 const char *kq_uplink_endpoint(const kq_uplink *uplink);
 bool kq_uplink_is_connected(const kq_uplink *uplink);
+
+/* The broker has refused the key, which is final. It comes with KQ_UPLINK_LOST. */
+bool kq_uplink_is_refused(const kq_uplink *uplink);
+
+/* Fails if there is reason to think that the key is why it is not connected. */
+bool kq_uplink_check_key(const kq_uplink *uplink, kq_error *err);
 
 /* A buffer that ZeroMQ sends without a copy. It is reused once everyone has released it, which
  * spares a busy client the page faults of fresh memory. */

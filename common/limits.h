@@ -13,11 +13,12 @@
 #define KQ_MAX_JOB_BYTES (1024 * KQ_MIB)     /* inputs, outputs or state of one job */
 #define KQ_MAX_DEFINITION_BYTES (16 * KQ_MIB)
 #define KQ_MAX_REQUEST_JOBS 65536
-#define KQ_MAX_NAME_BYTES 64   /* pipelines and queues */
+#define KQ_MAX_NAME_BYTES 64   /* pipelines, queues and keys' names */
 #define KQ_MAX_LABEL_BYTES 255 /* keys, streams and groups */
 #define KQ_MAX_PARENTS 1024
 #define KQ_MAX_ATTEMPTS 100
 #define KQ_MAX_QUEUES 1024
+#define KQ_MAX_KEYS 4096 /* revoked ones included */
 #define KQ_MAX_BATCH 4096
 
 /* Times are limited so that adding them to the clock cannot overflow. */

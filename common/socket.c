@@ -1,15 +1,17 @@
 #include "common/socket.h"
 
 #include <errno.h>
-#include <glib.h>
+#include <inttypes.h>
 #include <sys/un.h>
+
+#include "common/digest.h"
 
 #define IPC_SCHEME "ipc://"
 
 enum {
-    RECONNECT_MS = 20,
-    RECONNECT_MAX_MS = 250,
-    LINGER_MS = 200
+    KEEPALIVE_IDLE_S = 3,
+    KEEPALIVE_INTERVAL_S = 1,
+    HANDSHAKE_MS = 10000
 };
 
 char *kq_endpoint_of_dir(const char *dir)
@@ -39,13 +41,16 @@ char *kq_endpoint_choose(const char *endpoint, const char *dir)
     return endpoint ? g_strdup(endpoint) : kq_endpoint_of_dir(folder);
 }
 
+bool kq_endpoint_is_tcp(const char *endpoint)
+{
+    return g_str_has_prefix(endpoint, "tcp://");
+}
+
 static bool check_endpoint(const char *endpoint, kq_error *err)
 {
     const size_t max_bytes = sizeof((struct sockaddr_un){0}.sun_path) - 1;
     if (!g_str_has_prefix(endpoint, IPC_SCHEME))
-        return kq_fail(err, KQ_ERR_DENIED,
-                       "endpoint %s: only ipc://PATH is allowed, as kernq has no authentication "
-                       "for other transports",
+        return kq_fail(err, KQ_ERR_DENIED, "endpoint %s: expected ipc://PATH or tcp://HOST:PORT",
                        endpoint);
     const char *path = endpoint + strlen(IPC_SCHEME);
     if (*path == '@' || *path == '*' || *path == '\0')
@@ -70,39 +75,14 @@ bool kq_socket_set(void *socket, int option, int value)
     return zmq_setsockopt(socket, option, &value, sizeof value) == 0;
 }
 
-void *kq_socket_dealer(void *context)
+bool kq_socket_tune_tcp(void *socket, const char *endpoint, int dead_link_ms)
 {
-    void *socket = zmq_socket(context, ZMQ_DEALER);
-    if (socket && kq_socket_set(socket, ZMQ_SNDHWM, 0) && kq_socket_set(socket, ZMQ_RCVHWM, 0) &&
-        kq_socket_set(socket, ZMQ_RECONNECT_IVL, RECONNECT_MS) &&
-        kq_socket_set(socket, ZMQ_RECONNECT_IVL_MAX, RECONNECT_MAX_MS) &&
-        kq_socket_set(socket, ZMQ_LINGER, LINGER_MS))
-        return socket;
-    g_clear_pointer(&socket, zmq_close);
-    return NULL;
-}
-
-static void *connect_dealer(void *context, const char *endpoint, bool lossy, kq_error *err)
-{
-    if (!check_endpoint(endpoint, err))
-        return NULL;
-    void *socket = kq_socket_dealer(context);
-    if (socket && kq_socket_set(socket, ZMQ_IMMEDIATE, lossy) && zmq_connect(socket, endpoint) == 0)
-        return socket;
-    kq_error_set(err, KQ_ERR_IO, "connect to %s: %s", endpoint, zmq_strerror(errno));
-    if (socket)
-        zmq_close(socket);
-    return NULL;
-}
-
-void *kq_socket_connect(void *context, const char *endpoint, kq_error *err)
-{
-    return connect_dealer(context, endpoint, false, err);
-}
-
-void *kq_socket_connect_lossy(void *context, const char *endpoint, kq_error *err)
-{
-    return connect_dealer(context, endpoint, true, err);
+    return kq_socket_set(socket, ZMQ_IPV6, strchr(endpoint, '[') != NULL) &&
+           kq_socket_set(socket, ZMQ_TCP_KEEPALIVE, 1) &&
+           kq_socket_set(socket, ZMQ_TCP_KEEPALIVE_IDLE, KEEPALIVE_IDLE_S) &&
+           kq_socket_set(socket, ZMQ_TCP_KEEPALIVE_INTVL, KEEPALIVE_INTERVAL_S) &&
+           kq_socket_set(socket, ZMQ_TCP_MAXRT, dead_link_ms) &&
+           kq_socket_set(socket, ZMQ_HANDSHAKE_IVL, HANDSHAKE_MS);
 }
 
 void kq_context_close(void *context)
@@ -158,6 +138,36 @@ bool kq_socket_send_copy(void *socket, kq_bytes bytes, int flags)
     return true;
 }
 
+static void release_bytes(void *data G_GNUC_UNUSED, void *bytes)
+{
+    g_bytes_unref(bytes);
+}
+
+bool kq_socket_send_bytes(void *socket, GBytes *bytes, int flags)
+{
+    zmq_msg_t frame;
+    if (zmq_msg_init_data(&frame, (void *)g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
+                          release_bytes, g_bytes_ref(bytes)) != 0)
+        g_error("out of memory");
+    bool sent = kq_socket_send(socket, &frame, flags);
+    zmq_msg_close(&frame);
+    return sent;
+}
+
+bool kq_socket_send_pieces(void *socket, GBytes *bytes)
+{
+    size_t size = g_bytes_get_size(bytes);
+    size_t offset = 0;
+    do {
+        size_t piece_bytes = MIN(size - offset, KQ_PIECE_BYTES);
+        g_autoptr(GBytes) piece = g_bytes_new_from_bytes(bytes, offset, piece_bytes);
+        offset += piece_bytes;
+        if (!kq_socket_send_bytes(socket, piece, offset < size ? ZMQ_SNDMORE : 0))
+            return false;
+    } while (offset < size);
+    return true;
+}
+
 bool kq_frames_receive(kq_frames *frames, void *socket)
 {
     zmq_msg_t frame;
@@ -179,4 +189,54 @@ void kq_frames_close(kq_frames *frames)
 {
     while (frames->count > 0)
         zmq_msg_close(&frames->frames[--frames->count]);
+}
+
+void kq_frames_join(kq_frames *frames, size_t first)
+{
+    if (frames->count <= first + 1)
+        return;
+    size_t size = 0;
+    for (size_t i = first; i < frames->count; i++)
+        size += zmq_msg_size(&frames->frames[i]);
+    kq_buffer whole = {0};
+    kq_buffer_reserve(&whole, size);
+    for (size_t i = first; i < frames->count; i++) {
+        kq_bytes piece = kq_frame(frames, i);
+        kq_buffer_append(&whole, piece.data, piece.size);
+        zmq_msg_close(&frames->frames[i]);
+    }
+    kq_message_take(&frames->frames[first], &whole);
+    frames->count = first + 1;
+}
+
+/* Its queue has no limit, since ZeroMQ would stall on a full one. */
+void *kq_monitor_open(void *context, void *socket, int event_types)
+{
+    g_autofree char *address = g_strdup_printf("inproc://monitor-%" PRIx64, kq_random_id());
+    void *monitor = zmq_socket(context, ZMQ_PAIR);
+    if (monitor && kq_socket_set(monitor, ZMQ_RCVHWM, 0) &&
+        zmq_socket_monitor(socket, address, event_types) == 0 && zmq_connect(monitor, address) == 0)
+        return monitor;
+    g_clear_pointer(&monitor, zmq_close);
+    return NULL;
+}
+
+void kq_monitor_close(void *monitor, void *socket)
+{
+    if (!monitor)
+        return;
+    zmq_socket_monitor(socket, NULL, 0);
+    zmq_close(monitor);
+}
+
+bool kq_monitor_next(void *monitor, kq_monitor_event *event)
+{
+    kq_frames frames;
+    if (!kq_frames_receive(&frames, monitor))
+        return false;
+    const uint8_t *bytes = zmq_msg_data(&frames.frames[0]);
+    memcpy(&event->type, bytes, sizeof event->type);
+    memcpy(&event->value, bytes + sizeof event->type, sizeof event->value);
+    kq_frames_close(&frames);
+    return true;
 }

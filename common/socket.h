@@ -1,10 +1,12 @@
 /* ZeroMQ as every part of kernq uses it. */
 #pragma once
 
+#include <glib.h>
 #include <zmq.h>
 
 #include "common/bytes.h"
 #include "common/error.h"
+#include "common/limits.h"
 
 /* "ipc://DIR/broker.sock", with DIR made absolute. Release with g_free. */
 char *kq_endpoint_of_dir(const char *dir);
@@ -16,16 +18,15 @@ char *kq_dir_choose(const char *dir);
  * folder. Release with g_free. */
 char *kq_endpoint_choose(const char *endpoint, const char *dir);
 
-/* The socket file that an endpoint names. NULL for any transport but ipc, since none of the
- * others has authentication, and for a path that no socket file can have. */
+bool kq_endpoint_is_tcp(const char *endpoint);
+
+/* The socket file that an endpoint names. NULL for any transport but ipc, and for a path that no
+ * socket file can have. */
 const char *kq_endpoint_path(const char *endpoint, kq_error *err);
 
-/* A DEALER that reconnects quickly by itself, queues without limit and lingers briefly. */
-void *kq_socket_connect(void *context, const char *endpoint, kq_error *err);
-void *kq_socket_dealer(void *context); /* The same, not yet connected. NULL with errno set. */
-
-/* One that refuses to send while it is not connected, and drops its queue on losing its peer. */
-void *kq_socket_connect_lossy(void *context, const char *endpoint, kq_error *err);
+/* Has the kernel end a connection whose other host has not answered for that long. ZeroMQ's own
+ * heartbeats would end healthy ones under load. */
+bool kq_socket_tune_tcp(void *socket, const char *endpoint, int dead_link_ms);
 
 bool kq_socket_set(void *socket, int option, int value);
 void kq_context_close(void *context); /* once its sockets are closed */
@@ -48,9 +49,17 @@ static inline kq_bytes kq_message_bytes(zmq_msg_t *message)
 
 bool kq_socket_send_copy(void *socket, kq_bytes bytes, int flags);
 
+/* Sends the bytes as one frame, which holds a reference to them. */
+bool kq_socket_send_bytes(void *socket, GBytes *bytes, int flags);
+
+/* ZeroMQ encrypts a frame in one go, and serves no other connection meanwhile. So large data ends
+ * its message as several frames, which kq_frames_join puts together. */
+#define KQ_PIECE_BYTES (32 * KQ_MIB)
+bool kq_socket_send_pieces(void *socket, GBytes *bytes);
+
 /* The first frames of a message; any more are dropped. */
 typedef struct {
-    zmq_msg_t frames[4];
+    zmq_msg_t frames[KQ_MAX_REQUEST_BYTES / KQ_PIECE_BYTES + 4];
     size_t count;
 } kq_frames;
 
@@ -58,8 +67,22 @@ typedef struct {
 bool kq_frames_receive(kq_frames *frames, void *socket);
 void kq_frames_close(kq_frames *frames);
 
+/* Makes one frame of those from `first` on. */
+void kq_frames_join(kq_frames *frames, size_t first);
+
 /* Absent past the last frame. */
 static inline kq_bytes kq_frame(kq_frames *frames, size_t index)
 {
     return index < frames->count ? kq_message_bytes(&frames->frames[index]) : (kq_bytes){0};
 }
+
+/* A socket that tells of another's connections. NULL with errno set. */
+void *kq_monitor_open(void *context, void *socket, int event_types);
+void kq_monitor_close(void *monitor, void *socket); /* before the socket; accepts NULL */
+
+typedef struct {
+    uint16_t type;
+    uint32_t value;
+} kq_monitor_event;
+
+bool kq_monitor_next(void *monitor, kq_monitor_event *event); /* Does not wait. */

@@ -3,6 +3,21 @@
 #include <glib.h>
 #include <string.h>
 
+#include "common/limits.h"
+
+#define WORD G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
+
+bool kq_check_name(const char *name, kq_error *err)
+{
+    size_t length = strlen(name);
+    if (length <= KQ_MAX_NAME_BYTES && strspn(name, WORD) > 0 && strspn(name, WORD ".-") == length)
+        return true;
+    return kq_fail(err, KQ_ERR_INVALID,
+                   "expected a name of 1 to %d letters, digits, \"_\" and (after the first) \".\" "
+                   "or \"-\", got \"%.80s\"",
+                   KQ_MAX_NAME_BYTES, name);
+}
+
 /* The insertions, deletions, changes and swaps of neighbours that turn `a` into `b`. */
 static size_t count_edits(const char *a, const char *b)
 {

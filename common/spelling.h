@@ -1,7 +1,11 @@
-/* Suggestions for mistyped names. */
+/* What a name may look like, and suggestions for mistyped ones. */
 #pragma once
 
 #include "common/error.h"
+
+/* Names that users meet also name files, and appear in `name@version`, `name=value` and
+ * `@name/label`. */
+bool kq_check_name(const char *name, kq_error *err);
 
 /* The one of the NULL-terminated `names` that `word` is most likely a slip for; NULL if none is
  * close. */

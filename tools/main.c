@@ -5,6 +5,7 @@
 #include "common/spelling.h"
 #include "tools/cli/offline.h"
 #include "tools/cli/print.h"
+#include "tools/cli/settings.h"
 #include "tools/verbs/verbs.h"
 
 static kq_cli cli;
@@ -108,7 +109,7 @@ static bool run_program(char ***arguments, kq_error *err)
     g_autoptr(GOptionContext) context = g_option_context_new(NULL);
     g_option_context_set_help_enabled(context, false);
     g_option_context_set_strict_posix(context, true);
-    const kq_option *const groups[] = {program_options, shared_options, NULL};
+    const kq_option *const groups[] = {program_options, shared_options, kq_security_options, NULL};
     if (!kq_options_parse(context, groups, arguments, err))
         return false;
 

@@ -6,7 +6,6 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/process.h"
-#include "common/socket.h"
 #include "worker/runner.h"
 
 /* A device gives no descriptor to wait on, so it is polled: flat out while a launch is young, and
@@ -16,7 +15,7 @@
 #define READ_EVERY_US 20
 
 typedef struct {
-    void *socket;
+    kq_dealer dealer;
     kq_runner *runner;
     bool disconnected; /* so it says hello as soon as it can */
     int64_t hello_us;
@@ -24,27 +23,15 @@ typedef struct {
     int64_t waiting_since_us;
 } executor;
 
-static void release_bytes(void *data G_GNUC_UNUSED, void *bytes)
-{
-    g_bytes_unref(bytes);
-}
-
-static bool send_frame(void *socket, GBytes *bytes, int flags)
-{
-    zmq_msg_t frame;
-    if (zmq_msg_init_data(&frame, (void *)g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
-                          release_bytes, g_bytes_ref(bytes)) != 0)
-        g_error("out of memory");
-    bool sent = kq_socket_send(socket, &frame, flags);
-    zmq_msg_close(&frame);
-    return sent;
-}
-
 static void send_message(void *context, GBytes *head, GBytes *data)
 {
     executor *self = context;
-    self->disconnected = !send_frame(self->socket, head, data ? ZMQ_SNDMORE : 0) ||
-                         (data && !send_frame(self->socket, data, 0));
+    void *socket = self->dealer.socket;
+    bool sent = kq_socket_send_bytes(socket, head, data ? ZMQ_SNDMORE : 0);
+    if (sent && data)
+        sent = self->dealer.contact->is_encrypted ? kq_socket_send_pieces(socket, data)
+                                                  : kq_socket_send_bytes(socket, data, 0);
+    self->disconnected = !sent;
 }
 
 static void close_frame(void *frame)
@@ -65,7 +52,8 @@ static bool read_messages(executor *self, kq_error *err)
 {
     kq_frames frames;
     bool ok = true;
-    while (ok && kq_frames_receive(&frames, self->socket)) {
+    while (ok && kq_frames_receive(&frames, self->dealer.socket)) {
+        kq_frames_join(&frames, 1);
         g_autoptr(GBytes) data = frames.count > 1 ? keep_frame(&frames.frames[1]) : NULL;
         ok = kq_runner_receive(self->runner, kq_frame(&frames, 0), data, err);
         kq_frames_close(&frames);
@@ -75,7 +63,7 @@ static bool read_messages(executor *self, kq_error *err)
 
 static void await_message(executor *self)
 {
-    zmq_pollitem_t item = {.socket = self->socket,
+    zmq_pollitem_t item = {.socket = self->dealer.socket,
                            .events = ZMQ_POLLIN | (self->disconnected ? ZMQ_POLLOUT : 0)};
     zmq_poll(&item, 1, kq_poll_timeout_ms(self->hello_us + kq_runner_heartbeat_us(self->runner)));
     if (item.revents & ZMQ_POLLOUT)
@@ -101,6 +89,8 @@ static bool serve(executor *self, kq_error *err)
         int64_t now_us = kq_clock_us();
         if (!self->hello_us || now_us >= self->hello_us + kq_runner_heartbeat_us(self->runner)) {
             self->hello_us = now_us;
+            if (!kq_dealer_tend(&self->dealer, err))
+                return false;
             kq_runner_say_hello(self->runner);
         }
         if (now_us >= self->read_us + READ_EVERY_US) {
@@ -118,17 +108,16 @@ static bool serve(executor *self, kq_error *err)
 static bool run_on(kq_device *device, const kq_worker_options *options, kq_watch *watch,
                    kq_error *err)
 {
-    void *context = zmq_ctx_new();
-    executor self = {.socket = kq_socket_connect_lossy(context, options->endpoint, err)};
-    if (!self.socket)
+    executor self = {.dealer = {zmq_ctx_new(), &options->contact, .is_lossy = true}};
+    if (!kq_dealer_open(&self.dealer, err))
         return false;
     self.runner = kq_runner_new(device, options, watch, send_message, &self);
     watch->gpu = kq_gpu_identify(options->device.name);
     watch->opened = true;
     if (!serve(&self, err))
         return false;
-    zmq_close(self.socket);
-    kq_context_close(context);
+    kq_dealer_close(&self.dealer);
+    kq_context_close(self.dealer.context);
     kq_runner_free(self.runner);
     return true;
 }

@@ -7,8 +7,7 @@
 
 enum {
     DEFAULT_MAX_BATCH = 1024,
-    DEFAULT_MAX_STREAMS = 65536,
-    ROLLS_BEFORE_REFETCH = 3
+    DEFAULT_MAX_STREAMS = 65536
 };
 
 /* Kept until the broker shows that it has it. */
@@ -36,7 +35,7 @@ struct kq_runner {
     GQueue assignments;
     GQueue results;
     kq_content_id fetching; /* empty unless a pipeline has been asked for */
-    unsigned rolls_since_fetch;
+    uint64_t fetch_hello;   /* the last that was sent before that */
     bool dismissed;
 };
 
@@ -240,7 +239,7 @@ static bool take_roll(kq_runner *runner, const kq_work *message, kq_error *err)
         return true;
     runner->heartbeat_us = MAX(roll->heartbeat_us, 1000);
     runner->dismissed |= roll->dismissed;
-    if (++runner->rolls_since_fetch >= ROLLS_BEFORE_REFETCH)
+    if (roll->hello > runner->fetch_hello) /* the pipeline would have come before this roll */
         runner->fetching = (kq_content_id){0};
     review_results(runner, roll);
     review_assignments(runner, roll);
@@ -297,7 +296,7 @@ static bool has_pipeline(kq_runner *runner, const kq_assignment *assignment)
         return true;
     if (!g_str_equal(runner->fetching.text, assignment->version.text)) {
         runner->fetching = assignment->version;
-        runner->rolls_since_fetch = 0;
+        runner->fetch_hello = runner->hello.number;
         send_once(runner,
                   &(kq_work){KQ_WORK_FETCH, .supply.version = kq_text(runner->fetching.text)});
     }

@@ -7,7 +7,6 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/process.h"
-#include "common/socket.h"
 #include "worker/watch.h"
 #include "worker/worker.h"
 
@@ -19,7 +18,7 @@
 typedef struct {
     const kq_worker_options *options;
     char *const *command;
-    void *socket;
+    kq_dealer dealer;
     int signal_fd;
     int watch_fd;
     kq_watch *watch;
@@ -35,6 +34,7 @@ typedef struct {
     int64_t heartbeat_us;
     int64_t beat_us; /* when the next one is due */
     bool disconnected;
+    bool has_warned; /* of failing handshakes */
     bool signalled;
     bool draining;
     bool finished;
@@ -65,7 +65,7 @@ static void beat(supervisor *self)
     kq_buffer out = {0};
     kq_work_encode(&message, &out);
     kq_buffer_free(&figures);
-    self->disconnected = !kq_socket_send_buffer(self->socket, &out, 0);
+    self->disconnected = !kq_socket_send_buffer(self->dealer.socket, &out, 0);
     self->beat_us = kq_clock_us() + self->heartbeat_us;
 }
 
@@ -149,23 +149,58 @@ static bool take_signal(supervisor *self, kq_error *err)
     return true;
 }
 
-static void read_pulses(supervisor *self)
+/* The broker answers a key that may not run a worker as it does a client. */
+static bool check_admitted(const kq_value *reply, kq_error *err)
+{
+    const kq_value *error = kq_value_find(reply, "error");
+    const kq_value *text = error ? kq_value_find(error, "message") : NULL;
+    return !text || text->type != MSGPACK_OBJECT_STR ||
+           kq_fail(err, KQ_ERR_DENIED, "%.*s", KQ_TEXT(kq_value_bytes(text)));
+}
+
+static bool take_pulse(supervisor *self, const kq_value *value, kq_error *err)
+{
+    kq_work message;
+    if (!kq_work_decode(&message, value, err) || message.type != KQ_WORK_PULSE)
+        return check_admitted(value, err);
+    self->heartbeat_us = MAX(message.pulse.heartbeat_us, KQ_MS);
+    self->beat_us = MIN(self->beat_us, kq_clock_us() + self->heartbeat_us);
+    if (message.pulse.drain)
+        begin_drain(self);
+    return true;
+}
+
+static bool read_pulses(supervisor *self, kq_error *err)
 {
     kq_unpacker unpacker = {0};
     kq_frames frames;
-    while (kq_frames_receive(&frames, self->socket)) {
-        kq_error err;
-        kq_work message;
-        const kq_value *value = kq_unpack(&unpacker, kq_frame(&frames, 0), &err);
-        if (value && kq_work_decode(&message, value, &err) && message.type == KQ_WORK_PULSE) {
-            self->heartbeat_us = MAX(message.pulse.heartbeat_us, KQ_MS);
-            self->beat_us = MIN(self->beat_us, kq_clock_us() + self->heartbeat_us);
-            if (message.pulse.drain)
-                begin_drain(self);
-        }
+    bool ok = true;
+    while (ok && kq_frames_receive(&frames, self->dealer.socket)) {
+        const kq_value *value = kq_unpack(&unpacker, kq_frame(&frames, 0), err);
+        ok = !value || take_pulse(self, value, err);
         kq_frames_close(&frames);
     }
     kq_unpacker_free(&unpacker);
+    return ok;
+}
+
+/* A broker that dies in a handshake looks like one with another key, so that only gets a warning.
+ */
+static bool check_link(supervisor *self, kq_error *err)
+{
+    const kq_dealer *dealer = &self->dealer;
+    if (!kq_dealer_tend(&self->dealer, err))
+        return false;
+    if (dealer->state == KQ_LINK_REFUSED)
+        return kq_contact_explain(dealer->contact, dealer->state, err);
+    if (dealer->state == KQ_LINK_SNUBBED && !self->has_warned &&
+        kq_endpoint_is_tcp(dealer->contact->endpoint)) {
+        kq_error cause;
+        kq_contact_explain(dealer->contact, dealer->state, &cause);
+        kq_log(KQ_WARN, "%s", cause.message);
+        self->has_warned = true;
+    }
+    return true;
 }
 
 /* Acts on the time, and says when it next needs to. */
@@ -191,18 +226,20 @@ static bool supervise(supervisor *self, kq_error *err)
 {
     int64_t next_us;
     while (!self->finished) {
-        if (!tend(self, &next_us, err))
+        if (!check_link(self, err) || !tend(self, &next_us, err))
             return false;
         zmq_pollitem_t items[] = {
             {.fd = self->signal_fd, .events = ZMQ_POLLIN},
-            {.socket = self->socket, .events = ZMQ_POLLIN | (self->disconnected ? ZMQ_POLLOUT : 0)},
+            {.socket = self->dealer.socket,
+             .events = ZMQ_POLLIN | (self->disconnected ? ZMQ_POLLOUT : 0)},
         };
         zmq_poll(items, G_N_ELEMENTS(items), self->finished ? 0 : kq_poll_timeout_ms(next_us));
         if (items[0].revents && !take_signal(self, err))
             return false;
         if (items[1].revents & ZMQ_POLLOUT)
             self->beat_us = 0;
-        read_pulses(self);
+        if (!read_pulses(self, err))
+            return false;
     }
     return true;
 }
@@ -243,14 +280,12 @@ bool kq_supervisor_run(const kq_worker_options *options, char *const *executor_a
                        .signal_fd = kq_signals_open(true, err)};
     if (self.signal_fd < 0)
         return false;
-    void *context = zmq_ctx_new();
-    self.socket = kq_socket_connect_lossy(context, options->endpoint, err);
-    bool ok = self.socket && share_watch(&self, err) && supervise(&self, err);
+    self.dealer = (kq_dealer){zmq_ctx_new(), &options->contact, .is_lossy = true};
+    bool ok = kq_dealer_open(&self.dealer, err) && share_watch(&self, err) && supervise(&self, err);
     if (self.watch)
         leave(&self);
-    if (self.socket)
-        zmq_close(self.socket);
-    kq_context_close(context);
+    kq_dealer_close(&self.dealer);
+    kq_context_close(self.dealer.context);
     close(self.watch_fd);
     close(self.signal_fd);
     return ok;

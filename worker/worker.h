@@ -2,10 +2,11 @@
  * heartbeats, never touches a device, and replaces it when it crashes or overruns. */
 #pragma once
 
+#include "common/contact.h"
 #include "kernels/device.h"
 
 typedef struct {
-    const char *endpoint;
+    kq_contact contact;
     kq_device_options device;
 
     /* 0 picks the default for each of these. */

@@ -1,6 +1,7 @@
 #include "broker/core/catalog.h"
 
 #include "broker/core/apply.h"
+#include "broker/core/members.h"
 #include "common/spelling.h"
 
 enum {
@@ -222,6 +223,8 @@ bool kq_catalog_apply(kq_core *core, const kq_event *event, kq_error *err)
         return apply_retired(core, event, err);
     case KQ_EVENT_QUEUE:
         return apply_queue(core, event, err);
+    case KQ_EVENT_KEY:
+        return kq_members_apply(core, event, err);
     default:
         return apply_platform(core, event, err);
     }
@@ -383,6 +386,7 @@ void kq_catalog_init(kq_core *core)
     core->versions = numbered_new(free_version);
     core->queues = numbered_new(free_queue);
     core->platforms = numbered_new(g_free);
+    core->members = numbered_new(kq_member_free);
     core->families = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, free_family);
     core->forms = g_hash_table_new_full(hash_form, equal_forms, free_form, NULL);
 }
@@ -391,6 +395,7 @@ void kq_catalog_clear(kq_core *core)
 {
     g_hash_table_unref(core->forms);
     g_hash_table_unref(core->families);
+    g_ptr_array_unref(core->members);
     g_ptr_array_unref(core->platforms);
     g_ptr_array_unref(core->queues);
     g_ptr_array_unref(core->versions);

@@ -1,4 +1,4 @@
-/* The things that events refer to by number: pipeline versions, queues and platforms. */
+/* The things that events refer to by number: pipeline versions, queues, platforms and keys. */
 #pragma once
 
 #include "broker/core/model.h"
@@ -28,7 +28,7 @@ static inline bool kq_folds_gaps(const kq_core *core)
 /* Adds stand-ins for the queues up to that number whose events were lost. */
 void kq_queues_fill_gap(kq_core *core, uint64_t number);
 
-/* Applies a pipeline, activated, retired, queue or platform event. */
+/* Applies a pipeline, activated, retired, queue, platform or key event. */
 bool kq_catalog_apply(kq_core *core, const kq_event *event, kq_error *err);
 
 const kq_family *kq_family_find(const kq_core *core, kq_bytes name, kq_error *err);

@@ -30,7 +30,7 @@ bool kq_ledger_get_totals(kq_ledger *ledger, kq_totals *totals);
 /* Records the totals and freezes the index. */
 void kq_ledger_freeze(kq_ledger *ledger, const kq_totals *totals);
 
-/* A fact is the latest event about a version, queue or platform. Facts are visited by type and
+/* A fact is the latest event about a version, queue, platform or key. Facts are visited by type and
  * then by number, which is an order in which they can be applied. */
 void kq_ledger_set_fact(kq_ledger *ledger, const kq_event *event, uint64_t number);
 void kq_ledger_list_facts(kq_ledger *ledger, kq_buffer *addresses);

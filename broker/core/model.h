@@ -63,6 +63,16 @@ typedef struct {
     uint64_t last_lease; /* and of those that tie, the one whose turn was longest ago */
 } kq_queue;
 
+/* A key on the allow-list, or one that was. Folded. */
+typedef struct {
+    uint64_t number;
+    uint64_t owner; /* the number of the first key with this name */
+    char *name;
+    char *public_key;
+    kq_role role;
+    int64_t since_wall_us; /* when it got that role */
+} kq_member;
+
 /* A job that was on a device that crashed is kept ever more strictly apart from others, until a
  * crash can only be its own fault. */
 typedef enum {
@@ -183,6 +193,7 @@ typedef struct {
 
 struct kq_worker {
     uint64_t id;
+    const kq_member *member; /* no other key can speak for it; NULL for the operator */
 
     kq_peer *supervisor; /* all of this block is as its heartbeats say */
     char *host;
@@ -237,8 +248,9 @@ enum {
 };
 
 struct kq_peer {
-    kq_bytes address; /* first: the key of core->peers */
-    gint users;       /* atomic */
+    kq_bytes address;        /* first: the key of core->peers */
+    const kq_member *member; /* NULL for the operator */
+    gint users;              /* atomic */
     atomic_size_t unsent_bytes;
     size_t held_count; /* of messages that wait for the journal; later ones queue behind them */
     GQueue waiters;    /* its requests that are not answered yet */
@@ -256,9 +268,11 @@ struct kq_core {
     kq_totals totals; /* folded, down to `streams` */
     uint64_t queued_bytes;
     uint64_t owed_bytes; /* that the unfinished jobs will yet add to the journal */
-    GPtrArray *versions; /* these three by number; item 0 is NULL */
+    GPtrArray *versions; /* these four by number; item 0 is NULL */
     GPtrArray *queues;
     GPtrArray *platforms;
+    GPtrArray *members;
+    uint64_t revocations;
     GHashTable *families; /* by name */
     GHashTable *jobs;     /* the unfinished ones */
     GHashTable *streams;

@@ -19,12 +19,13 @@ kq_worker *kq_worker_find(const kq_core *core, uint64_t id)
     return NULL;
 }
 
-static kq_worker *find_or_add(kq_core *core, uint64_t id)
+static kq_worker *find_or_add(kq_core *core, const kq_peer *peer, uint64_t id)
 {
     kq_worker *worker = kq_worker_find(core, id);
     if (!worker) {
         worker = g_new0(kq_worker, 1);
         worker->id = id;
+        worker->member = peer->member;
         worker->fits = g_array_new(false, true, sizeof(kq_fit));
         g_ptr_array_add(core->workers, worker);
     }
@@ -127,6 +128,15 @@ void kq_workers_dismiss(kq_core *core)
 {
     while (core->workers->len > 0)
         remove_worker(core, core->workers->pdata[0]);
+}
+
+void kq_workers_expel(kq_core *core, const kq_member *member)
+{
+    for (guint i = core->workers->len; i-- > 0;) {
+        kq_worker *worker = core->workers->pdata[i];
+        if (worker->member == member)
+            remove_worker(core, worker);
+    }
 }
 
 /* ---- Supervisors ---- */
@@ -263,11 +273,13 @@ static void supply_pipeline(kq_core *core, const kq_worker *worker, kq_bytes con
 void kq_workers_receive(kq_core *core, kq_peer *peer, const kq_work *message, kq_bytes data)
 {
     kq_worker *worker = kq_worker_find(core, message->worker);
+    if (worker && worker->member != peer->member)
+        return;
     bool is_current = worker && worker->executor && message->grant == worker->grant;
     if (message->type == KQ_WORK_HEARTBEAT)
-        take_heartbeat(core, peer, find_or_add(core, message->worker), &message->heartbeat);
+        take_heartbeat(core, peer, find_or_add(core, peer, message->worker), &message->heartbeat);
     else if (message->type == KQ_WORK_HELLO)
-        take_hello(core, peer, find_or_add(core, message->worker), &message->hello);
+        take_hello(core, peer, find_or_add(core, peer, message->worker), &message->hello);
     else if (message->type == KQ_WORK_RESULT && is_current)
         kq_reports_take(core, worker, &message->result, data);
     else if (message->type == KQ_WORK_FETCH && is_current)

@@ -18,4 +18,7 @@ void kq_worker_drain(kq_core *core, kq_worker *worker);
 /* Takes back all leases, suspecting no job. */
 void kq_workers_dismiss(kq_core *core);
 
+/* The same, for the workers that use this key. */
+void kq_workers_expel(kq_core *core, const kq_member *member);
+
 void kq_workers_clear(kq_core *core); /* after the jobs and streams */

@@ -2,6 +2,7 @@
 
 #include "broker/core/catalog.h"
 #include "broker/core/outbox.h"
+#include "broker/requests/scope.h"
 
 kq_caller kq_caller_copy(const kq_caller *caller)
 {
@@ -71,7 +72,13 @@ uint64_t *kq_call_read_ids(kq_call *call, kq_list list, const char *field, kq_er
 
 bool kq_call_check_queue(const kq_call *call, kq_bytes name, kq_error *err)
 {
-    return call->core->queues->len <= KQ_MAX_QUEUES || kq_queue_find(call->core, name) ||
+    if (kq_queue_find(call->core, name))
+        return true;
+    if (kq_scope_confines(call->caller.peer) && !kq_bytes_is(name, KQ_DEFAULT_QUEUE))
+        return kq_fail(err, KQ_ERR_DENIED,
+                       "queue: there is none named \"%.*s\", and only an admin can make one",
+                       KQ_TEXT(name));
+    return call->core->queues->len <= KQ_MAX_QUEUES ||
            kq_fail(err, KQ_ERR_TOO_LARGE, "queue: there are %d queues already, which is the limit",
                    KQ_MAX_QUEUES);
 }

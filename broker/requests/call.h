@@ -49,7 +49,7 @@ uint64_t *kq_call_read_ids(kq_call *call, kq_list list, const char *field, kq_er
 #define KQ_IDS_FIELD(record)                                                                       \
     KQ_FIELD(record, ids, KQ_LIST, .required = true, .max = KQ_MAX_REQUEST_JOBS)
 
-/* Fails unless the queue exists or there is room for one more. */
+/* Fails unless the queue exists or the caller can make it. */
 bool kq_call_check_queue(const kq_call *call, kq_bytes name, kq_error *err);
 
 /* Fails, for now, unless the disk has room for that many bytes of new work. */

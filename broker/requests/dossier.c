@@ -4,6 +4,7 @@
 #include "broker/core/lanes.h"
 #include "broker/requests/events.h"
 #include "broker/requests/handlers.h"
+#include "broker/requests/scope.h"
 #include "broker/requests/summary.h"
 
 enum {
@@ -22,6 +23,7 @@ static bool read_acceptance(const kq_call *call, kq_event *accepted, kq_error *e
 {
     request asked = {0};
     return kq_record_read_map(KQ_SCHEMA(request_fields), call->body, &asked, err) &&
+           kq_scope_check_job(call, asked.id, err) &&
            kq_job_read_acceptance(call->core, asked.id, accepted, err);
 }
 
@@ -90,8 +92,9 @@ static bool trace_back(kq_core *core, uint64_t id, kq_collection *map, GArray *a
     return true;
 }
 
-static bool describe_timeline(kq_core *core, uint64_t id, kq_collection *job, kq_error *err)
+static bool describe_timeline(const kq_call *call, uint64_t id, kq_collection *job, kq_error *err)
 {
+    kq_core *core = call->core;
     g_autoptr(GArray) addresses = g_array_new(false, false, sizeof(kq_address));
     if (!trace_back(core, id, job, addresses, err))
         return false;
@@ -103,7 +106,7 @@ static bool describe_timeline(kq_core *core, uint64_t id, kq_collection *job, kq
                              err))
             return false;
         kq_collection map = kq_begin_map(kq_item(&timeline));
-        kq_describe_event(core, &event, &map);
+        kq_describe_event(call, &event, &map);
         if (i > 0)
             kq_put_span_ms(&map, event.type == KQ_EVENT_LEASED ? "waited_ms" : "took_ms",
                            event.time_us - previous_us);
@@ -121,8 +124,7 @@ bool kq_handle_job(kq_call *call, kq_error *err)
     kq_collection job = kq_begin_map(kq_key(&call->reply, "job"));
     describe_terms(&event.accepted, &job);
     describe_place(call->core, kq_job_find(call->core, id), &job);
-    return kq_summarise_job(call->core, &event, &job, err) &&
-           describe_timeline(call->core, id, &job, err);
+    return kq_summarise_job(call, &event, &job, err) && describe_timeline(call, id, &job, err);
 }
 
 static bool is_linked(const kq_port *port, kq_bytes links)

@@ -1,6 +1,8 @@
 #include "broker/requests/events.h"
 
 #include "broker/core/catalog.h"
+#include "broker/core/members.h"
+#include "broker/requests/scope.h"
 
 static void describe_version(const kq_core *core, uint64_t number, kq_collection *map)
 {
@@ -11,14 +13,18 @@ static void describe_version(const kq_core *core, uint64_t number, kq_collection
     kq_pack_string(kq_key(map, "version"), version->signature->version.text);
 }
 
-void kq_describe_labels(const kq_core *core, const kq_accepted_event *job, kq_collection *map)
+void kq_describe_labels(const kq_call *call, const kq_accepted_event *job, kq_collection *map)
 {
+    const kq_core *core = call->core;
+    const kq_peer *peer = call->caller.peer;
+    const kq_member *owner = kq_numbered(core->members, job->owner);
     const kq_queue *queue = kq_numbered(core->queues, job->queue);
     describe_version(core, job->version, map);
     kq_put_text(map, "queue", kq_text(queue ? queue->name : NULL));
-    kq_put_text(map, "stream", job->stream);
-    kq_put_text(map, "group", job->group);
-    kq_put_text(map, "key", job->key);
+    kq_put_text(map, "owner", kq_text(owner ? owner->name : NULL));
+    kq_put_text(map, "stream", kq_scope_unqualify(peer, job->stream));
+    kq_put_text(map, "group", kq_scope_unqualify(peer, job->group));
+    kq_put_text(map, "key", kq_scope_unqualify(peer, job->key));
     if (job->priority)
         kq_pack_int(kq_key(map, "priority"), job->priority);
     kq_put_nonzero(map, "retry_of", job->retry_of);
@@ -97,8 +103,16 @@ static void describe_stream(const kq_core *core, const kq_stream_event *stream, 
     kq_put_text(map, "cause", stream->reason);
 }
 
-void kq_describe_event(const kq_core *core, const kq_event *event, kq_collection *map)
+static void describe_key(const kq_key_event *key, kq_collection *map)
 {
+    kq_pack_uint(kq_key(map, "number"), key->number);
+    kq_put_text(map, "name", key->name);
+    kq_pack_string(kq_key(map, "role"), kq_role_name((kq_role)key->role));
+}
+
+void kq_describe_event(const kq_call *call, const kq_event *event, kq_collection *map)
+{
+    const kq_core *core = call->core;
     kq_pack_uint(kq_key(map, "event"), event->address);
     kq_pack_int(kq_key(map, "at_ms"), event->wall_us / KQ_MS);
     kq_pack_string(kq_key(map, "type"), kq_event_name(event->type));
@@ -125,7 +139,7 @@ void kq_describe_event(const kq_core *core, const kq_event *event, kq_collection
         break;
     case KQ_EVENT_ACCEPTED:
         kq_pack_uint(kq_key(map, "job"), event->accepted.id);
-        kq_describe_labels(core, &event->accepted, map);
+        kq_describe_labels(call, &event->accepted, map);
         break;
     case KQ_EVENT_LEASED:
         describe_leased(&event->leased, map);
@@ -138,6 +152,9 @@ void kq_describe_event(const kq_core *core, const kq_event *event, kq_collection
         break;
     case KQ_EVENT_STATE:
         describe_state(core, &event->state, map);
+        break;
+    case KQ_EVENT_KEY:
+        describe_key(&event->key, map);
         break;
     case KQ_EVENT_STREAM:
         describe_stream(core, &event->stream, map);

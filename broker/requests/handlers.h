@@ -18,6 +18,8 @@ kq_handler kq_handle_prune, kq_handle_erase; /* upkeep_ops.c */
 kq_handler kq_handle_status, kq_handle_meters; /* queue_ops.c */
 kq_handler kq_handle_set_queue, kq_handle_drain;
 
+kq_handler kq_handle_keys, kq_handle_add_key, kq_handle_revoke_key; /* key_ops.c */
+
 kq_handler kq_handle_jobs;                  /* listing.c */
 kq_handler kq_handle_job, kq_handle_inputs; /* dossier.c */
 kq_handler kq_handle_events;                /* log_ops.c */

@@ -4,6 +4,7 @@
 
 #include "broker/core/catalog.h"
 #include "broker/core/jobs.h"
+#include "broker/requests/scope.h"
 
 /* One value of the map: a tensor, a plain number, or another job's output. */
 typedef struct {
@@ -36,13 +37,15 @@ static const kq_port *find_port(const kq_ports *ports, kq_bytes name)
     return NULL;
 }
 
-static bool read_reference(kq_core *core, const kq_value *value, given *got, kq_error *err)
+static bool read_reference(const kq_call *call, const kq_value *value, given *got, kq_error *err)
 {
+    kq_core *core = call->core;
     reference source = {0};
     kq_event event;
     if (!kq_record_read_map(KQ_SCHEMA(reference_fields), value, &source, err))
         return false;
-    if (!kq_job_read_acceptance(core, source.job, &event, err))
+    if (!kq_scope_check_job(call, source.job, err) ||
+        !kq_job_read_acceptance(core, source.job, &event, err))
         return false;
     const kq_form *form = kq_form_of_event(core, &event.accepted, err);
     if (!form)
@@ -56,7 +59,7 @@ static bool read_reference(kq_core *core, const kq_value *value, given *got, kq_
     return true;
 }
 
-static bool read_given(kq_core *core, const kq_value *value, kq_dtype dtype, given *got,
+static bool read_given(const kq_call *call, const kq_value *value, kq_dtype dtype, given *got,
                        kq_error *err)
 {
     kq_number number;
@@ -67,7 +70,7 @@ static bool read_given(kq_core *core, const kq_value *value, kq_dtype dtype, giv
                    ? kq_number_store(number, dtype, &got->element, err)
                    : kq_value_refuse(value, "a tensor or a number", err);
     }
-    if (!(is_reference(value) ? read_reference(core, value, got, err)
+    if (!(is_reference(value) ? read_reference(call, value, got, err)
                               : kq_value_tensor(value, &got->tensor, err)))
         return false;
     return got->tensor.dtype == dtype ||
@@ -103,8 +106,8 @@ static bool match_names(const kq_value *map, const char **names, size_t count,
     return true;
 }
 
-static bool read_all(kq_core *core, const kq_input *declared, size_t count, const kq_value *map,
-                     given *all, const kq_shape **shapes, kq_error *err)
+static bool read_all(const kq_call *call, const kq_input *declared, size_t count,
+                     const kq_value *map, given *all, const kq_shape **shapes, kq_error *err)
 {
     const char *names[KQ_MAX_PORTS + 1];
     const kq_value *values[KQ_MAX_PORTS];
@@ -115,7 +118,7 @@ static bool read_all(kq_core *core, const kq_input *declared, size_t count, cons
     for (size_t i = 0; i < count; i++) {
         const kq_input *input = &declared[i];
         if (values[i] && values[i]->type != MSGPACK_OBJECT_NIL) {
-            if (!read_given(core, values[i], input->dtype, &all[i], err))
+            if (!read_given(call, values[i], input->dtype, &all[i], err))
                 return kq_fail_in(err, "input \"%s\"", input->name);
             shapes[i] = &all[i].tensor.shape;
         } else if (input->fallback.data) {
@@ -171,7 +174,7 @@ bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_
     const kq_shape *shapes[KQ_MAX_PORTS];
     size_t count = version->signature->input_count;
     kq_dims dims;
-    if (!read_all(call->core, version->signature->inputs, count, map, all, shapes, err) ||
+    if (!read_all(call, version->signature->inputs, count, map, all, shapes, err) ||
         !kq_pipeline_bind(version->pipeline, shapes, &dims, err))
         return false;
     inputs->form = kq_form_get(call->core, version, &dims, err);
@@ -232,13 +235,13 @@ bool kq_inputs_fingerprint(const kq_value *map, uint64_t *fingerprint, kq_error 
     return true;
 }
 
-static bool read_state_port(kq_core *core, const kq_port *port, const kq_value *value,
+static bool read_state_port(const kq_call *call, const kq_port *port, const kq_value *value,
                             uint8_t *packed, kq_error *err)
 {
     given got;
     if (!value || is_reference(value))
         return kq_fail(err, KQ_ERR_INVALID, "expected a tensor");
-    if (!read_given(core, value, port->dtype, &got, err))
+    if (!read_given(call, value, port->dtype, &got, err))
         return false;
     if (!kq_shape_equal(&got.tensor.shape, &port->shape))
         return kq_fail(err, KQ_ERR_INVALID, "shape: expected %s, got %s",
@@ -260,7 +263,7 @@ bool kq_state_read(kq_call *call, const kq_ports *state, const kq_value *map, kq
         return kq_fail_in(err, "state");
     uint8_t *bytes = kq_call_allocate(call, state->size);
     for (size_t i = 0; i < state->count; i++)
-        if (!read_state_port(call->core, &state->ports[i], values[i], bytes, err))
+        if (!read_state_port(call, &state->ports[i], values[i], bytes, err))
             return kq_fail_in(err, "state \"%s\"", state->ports[i].name);
     *packed = (kq_bytes){bytes, state->size};
     return true;

@@ -6,6 +6,7 @@
 #include "broker/core/stream_events.h"
 #include "broker/core/streams.h"
 #include "broker/requests/handlers.h"
+#include "broker/requests/scope.h"
 #include "broker/requests/waiters.h"
 
 typedef struct {
@@ -60,6 +61,8 @@ bool kq_handle_cancel(kq_call *call, kq_error *err)
     if (!ids)
         return false;
     for (size_t i = 0; i < chosen.ids.count; i++) {
+        if (kq_scope_hides(core, call->caller.peer, ids[i]))
+            continue;
         kq_job_entry entry = kq_ledger_job(core->ledger, ids[i]);
         if (kq_status_is_pending(entry.status))
             kq_job_end(core, kq_job_find(core, ids[i]), KQ_CANCELLED, NULL);
@@ -148,7 +151,8 @@ bool kq_handle_retry(kq_call *call, kq_error *err)
         return false;
     for (size_t i = 0; i < chosen.ids.count; i++) {
         kq_event event;
-        if (!read_retryable(call->core, ids[i], &event, err)) {
+        if (!kq_scope_check_job(call, ids[i], err) ||
+            !read_retryable(call->core, ids[i], &event, err)) {
             call->job_at_fault = (int64_t)i;
             return false;
         }

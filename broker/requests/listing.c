@@ -2,6 +2,7 @@
  * so that a search of the whole history never holds up the queue. */
 #include "broker/core/catalog.h"
 #include "broker/requests/handlers.h"
+#include "broker/requests/scope.h"
 #include "broker/requests/summary.h"
 
 #define MAX_WALL_MS (INT64_MAX / KQ_MS - 1)
@@ -29,6 +30,7 @@ typedef struct {
     const kq_queue *named_queue;
     const kq_family *family;
     const kq_version *version; /* if `pipeline` names one */
+    uint64_t owner;            /* 0 for anyone */
     kq_search search;
 } query;
 
@@ -75,12 +77,14 @@ static bool find_names(const kq_core *core, query *asked, kq_error *err)
     return asked->family != NULL;
 }
 
-static bool read_query(const kq_call *call, query *asked, kq_error *err)
+static bool read_query(kq_call *call, query *asked, kq_error *err)
 {
     uint64_t last_id = call->core->totals.last_id;
-    *asked = (query){.limit = DEFAULT_JOBS, .until_ms = MAX_WALL_MS};
+    *asked = (query){
+        .limit = DEFAULT_JOBS, .until_ms = MAX_WALL_MS, .owner = kq_scope_owner(call->caller.peer)};
     if (!kq_record_read_map(KQ_SCHEMA(query_fields), call->body, asked, err) ||
-        !find_names(call->core, asked, err))
+        !kq_scope_qualify(call, "stream", &asked->stream, err) ||
+        !kq_scope_qualify(call, "group", &asked->group, err) || !find_names(call->core, asked, err))
         return false;
     if (!asked->cursor)
         asked->cursor = asked->oldest_first ? 1 : last_id;
@@ -102,6 +106,7 @@ static bool matches(const kq_core *core, const query *asked, const kq_event *eve
     const kq_accepted_event *job = &event->accepted;
     const kq_version *version = core->versions->pdata[job->version];
     return event->wall_us >= asked->search.since_us && event->wall_us <= asked->search.until_us &&
+           (!asked->owner || job->owner == asked->owner) &&
            (!asked->family || version->family == asked->family) &&
            (!asked->version || version == asked->version) &&
            (!asked->stream.size || kq_bytes_equal(job->stream, asked->stream)) &&
@@ -109,8 +114,9 @@ static bool matches(const kq_core *core, const query *asked, const kq_event *eve
            (!asked->unretried || !kq_ledger_retry(core->ledger, job->id));
 }
 
-static bool consider(kq_core *core, query *asked, uint64_t id, kq_collection *list, kq_error *err)
+static bool consider(kq_call *call, query *asked, uint64_t id, kq_collection *list, kq_error *err)
 {
+    kq_core *core = call->core;
     kq_event event;
     kq_address accepted = kq_ledger_job(core->ledger, id).accepted;
     asked->search.effort_left -= EFFORT_PER_READ;
@@ -124,7 +130,7 @@ static bool consider(kq_core *core, query *asked, uint64_t id, kq_collection *li
     }
     kq_collection map = kq_begin_map(kq_item(list));
     asked->search.effort_left -= EFFORT_PER_READ;
-    return kq_summarise_job(core, &event, &map, err);
+    return kq_summarise_job(call, &event, &map, err);
 }
 
 bool kq_handle_jobs(kq_call *call, kq_error *err)
@@ -135,7 +141,7 @@ bool kq_handle_jobs(kq_call *call, kq_error *err)
     kq_collection list = kq_begin_array(kq_key(&call->reply, asked.ids_only ? "ids" : "jobs"));
     uint64_t id;
     while ((id = kq_ledger_search(call->core->ledger, &asked.search)) && list.count < asked.limit)
-        if (!consider(call->core, &asked, id, &list, err))
+        if (!consider(call, &asked, id, &list, err))
             return kq_fail_in(err, "job %" PRIu64, id);
     kq_put_nonzero(&call->reply, "cursor", id ? id : asked.search.next_id);
     return true;

@@ -40,7 +40,7 @@ static bool find_tail(kq_journal *journal, uint64_t count, kq_address *first, kq
 }
 
 typedef struct {
-    const kq_core *core;
+    const kq_call *call;
     kq_collection list;
     kq_address first;
     uint64_t limit;
@@ -58,7 +58,7 @@ static bool list_event(const kq_event *event, void *data, kq_error *err G_GNUC_U
         events->is_full ? event->address : kq_address_of(kq_address_block(event->address) + 1, 0);
     if (is_wanted && !events->is_full) {
         kq_collection map = kq_begin_map(kq_item(&events->list));
-        kq_describe_event(events->core, event, &map);
+        kq_describe_event(events->call, event, &map);
     }
     return !events->is_full;
 }
@@ -70,7 +70,7 @@ bool kq_handle_events(kq_call *call, kq_error *err)
     if (!kq_record_read_map(KQ_SCHEMA(request_fields), call->body, &asked, err) ||
         (!asked.cursor.given && !find_tail(journal, asked.limit, &asked.cursor.value, err)))
         return false;
-    page events = {call->core, kq_begin_array(kq_key(&call->reply, "events")),
+    page events = {call, kq_begin_array(kq_key(&call->reply, "events")),
                    .first = asked.cursor.value, .limit = asked.limit, .next = asked.cursor.value};
     if (!kq_journal_scan(journal, kq_address_block(events.first), list_event, &events, err) &&
         !events.is_full)

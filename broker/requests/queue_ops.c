@@ -91,6 +91,7 @@ static void describe_worker(const kq_core *core, kq_collection *map, const kq_wo
 {
     kq_pack_uint(kq_key(map, "id"), worker->id);
     kq_pack_string(kq_key(map, "host"), worker->host);
+    kq_put_text(map, "key", kq_text(worker->member ? worker->member->name : NULL));
     kq_pack_uint(kq_key(map, "pid"), worker->pid);
     kq_pack_uint(kq_key(map, "executor_pid"), worker->executor_pid);
     kq_pack_string(kq_key(map, "device"), worker->device);
@@ -121,6 +122,7 @@ static void describe_limits(const kq_core *core, kq_buffer *out)
     kq_pack_uint(kq_key(&map, "parents"), KQ_MAX_PARENTS);
     kq_pack_uint(kq_key(&map, "attempts"), KQ_MAX_ATTEMPTS);
     kq_pack_uint(kq_key(&map, "queues"), KQ_MAX_QUEUES);
+    kq_pack_uint(kq_key(&map, "keys"), KQ_MAX_KEYS);
     kq_pack_uint(kq_key(&map, "queued_jobs"), core->options.max_jobs);
     kq_pack_uint(kq_key(&map, "queued_bytes"), core->options.max_bytes);
 }

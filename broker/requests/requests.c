@@ -1,5 +1,6 @@
 #include "broker/requests/requests.h"
 
+#include "broker/core/members.h"
 #include "broker/core/outbox.h"
 #include "broker/requests/handlers.h"
 
@@ -7,38 +8,44 @@
 
 static kq_handler handle_part;
 
-static const struct {
+typedef struct {
     const char *name;
     kq_handler *handle;
     bool only_reads;
-} ops[] = {
-    {"run", kq_handle_run},
-    {"submit", kq_handle_submit},
-    {"results", kq_handle_results, .only_reads = true},
-    {"cancel", kq_handle_cancel},
-    {"retry", kq_handle_retry},
-    {"status", kq_handle_status, .only_reads = true},
-    {"part", handle_part},
+    bool for_producers; /* its handler must then keep to scope.h; otherwise it is for admins */
+} operation;
+
+static const operation ops[] = {
+    {"run", kq_handle_run, .for_producers = true},
+    {"submit", kq_handle_submit, .for_producers = true},
+    {"results", kq_handle_results, .only_reads = true, .for_producers = true},
+    {"cancel", kq_handle_cancel, .for_producers = true},
+    {"retry", kq_handle_retry, .for_producers = true},
+    {"status", kq_handle_status, .only_reads = true, .for_producers = true},
+    {"part", handle_part, .for_producers = true},
     {"add_pipeline", kq_handle_add_pipeline},
     {"use_pipeline", kq_handle_use_pipeline},
-    {"pipeline", kq_handle_pipeline, .only_reads = true},
-    {"pipelines", kq_handle_pipelines, .only_reads = true},
-    {"streams", kq_handle_streams, .only_reads = true},
-    {"stream", kq_handle_stream, .only_reads = true},
-    {"get_state", kq_handle_get_state},
-    {"set_state", kq_handle_set_state},
-    {"reset_stream", kq_handle_reset_stream},
-    {"adopt_stream", kq_handle_adopt_stream},
-    {"close_stream", kq_handle_close_stream},
+    {"pipeline", kq_handle_pipeline, .only_reads = true, .for_producers = true},
+    {"pipelines", kq_handle_pipelines, .only_reads = true, .for_producers = true},
+    {"streams", kq_handle_streams, .only_reads = true, .for_producers = true},
+    {"stream", kq_handle_stream, .only_reads = true, .for_producers = true},
+    {"get_state", kq_handle_get_state, .for_producers = true},
+    {"set_state", kq_handle_set_state, .for_producers = true},
+    {"reset_stream", kq_handle_reset_stream, .for_producers = true},
+    {"adopt_stream", kq_handle_adopt_stream, .for_producers = true},
+    {"close_stream", kq_handle_close_stream, .for_producers = true},
     {"set_queue", kq_handle_set_queue},
     {"drain", kq_handle_drain},
-    {"jobs", kq_handle_jobs, .only_reads = true},
-    {"job", kq_handle_job, .only_reads = true},
-    {"inputs", kq_handle_inputs, .only_reads = true},
+    {"jobs", kq_handle_jobs, .only_reads = true, .for_producers = true},
+    {"job", kq_handle_job, .only_reads = true, .for_producers = true},
+    {"inputs", kq_handle_inputs, .only_reads = true, .for_producers = true},
     {"events", kq_handle_events, .only_reads = true},
     {"meters", kq_handle_meters},
     {"prune", kq_handle_prune},
     {"erase", kq_handle_erase},
+    {"keys", kq_handle_keys, .only_reads = true},
+    {"add_key", kq_handle_add_key},
+    {"revoke_key", kq_handle_revoke_key},
 };
 
 /* Removes a field from the map, so that handlers need not know of it. Nil if it is absent. */
@@ -70,7 +77,20 @@ static bool read_ref(kq_call *call, const kq_value *ref, kq_error *err)
     return true;
 }
 
-static kq_handler *find_handler(const kq_core *core, const kq_value *op, kq_error *err)
+static bool check_allowed(const kq_call *call, const operation *op, kq_error *err)
+{
+    const kq_peer *peer = call->caller.peer;
+    kq_role role = kq_peer_role(peer);
+    if (role != KQ_ROLE_ADMIN && !(role == KQ_ROLE_PRODUCER && op->for_producers))
+        return kq_fail(err, KQ_ERR_DENIED,
+                       "op: %s needs the role %s, and the key %s has the role %s", op->name,
+                       op->for_producers ? "producer or admin" : "admin", peer->member->name,
+                       kq_role_name(role));
+    return op->only_reads || !call->core->options.read_only ||
+           kq_fail(err, KQ_ERR_DENIED, "op: %s needs a running broker", op->name);
+}
+
+static kq_handler *find_handler(const kq_call *call, const kq_value *op, kq_error *err)
 {
     if (op->type != MSGPACK_OBJECT_STR) {
         kq_value_refuse(op, "a string such as \"submit\"", err);
@@ -78,14 +98,9 @@ static kq_handler *find_handler(const kq_core *core, const kq_value *op, kq_erro
         return NULL;
     }
     kq_bytes name = kq_value_bytes(op);
-    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++) {
-        if (!kq_bytes_is(name, ops[i].name))
-            continue;
-        if (ops[i].only_reads || !core->options.read_only)
-            return ops[i].handle;
-        kq_error_set(err, KQ_ERR_DENIED, "op: %s needs a running broker", ops[i].name);
-        return NULL;
-    }
+    for (size_t i = 0; i < G_N_ELEMENTS(ops); i++)
+        if (kq_bytes_is(name, ops[i].name))
+            return check_allowed(call, &ops[i], err) ? ops[i].handle : NULL;
     g_autoptr(GString) known = g_string_new(NULL);
     for (size_t i = 0; i < G_N_ELEMENTS(ops); i++)
         g_string_append_printf(known, "%s%s", i ? ", " : "", ops[i].name);
@@ -102,7 +117,7 @@ static bool serve(kq_call *call, const kq_value *request, kq_error *err)
     kq_value body = *request;
     kq_value ref = take_field(&body, "ref");
     kq_value op = take_field(&body, "op");
-    kq_handler *handle = read_ref(call, &ref, err) ? find_handler(call->core, &op, err) : NULL;
+    kq_handler *handle = read_ref(call, &ref, err) ? find_handler(call, &op, err) : NULL;
     if (!handle)
         return false;
     call->body = &body;

@@ -4,6 +4,7 @@
 #include "broker/core/history.h"
 #include "broker/core/jobs.h"
 #include "broker/requests/reasons.h"
+#include "broker/requests/scope.h"
 
 #define PAGE_BYTES (32 * KQ_MIB)
 
@@ -76,6 +77,13 @@ static bool pack_finished(kq_core *core, const kq_job_entry *entry, kq_buffer *o
     return true;
 }
 
+static void pack_absent(uint64_t id, kq_status status, kq_buffer *out)
+{
+    kq_collection result = kq_begin_map(out);
+    kq_pack_uint(kq_key(&result, "id"), id);
+    kq_pack_string(kq_key(&result, "status"), kq_status_name(status));
+}
+
 static bool pack_result(kq_core *core, uint64_t id, kq_buffer *out, kq_error *err)
 {
     const kq_success *recent = &core->successes[id % KQ_RECENT_SUCCESSES];
@@ -85,9 +93,7 @@ static bool pack_result(kq_core *core, uint64_t id, kq_buffer *out, kq_error *er
     if (kq_status_is_pending(entry.status)) {
         pack_unfinished(core, kq_job_find(core, id), out);
     } else if (!entry.accepted) {
-        kq_collection result = kq_begin_map(out);
-        kq_pack_uint(kq_key(&result, "id"), id);
-        kq_pack_string(kq_key(&result, "status"), kq_status_name(kq_job_status(core, id)));
+        pack_absent(id, kq_job_status(core, id), out);
     } else {
         return pack_finished(core, &entry, out, err);
     }
@@ -102,7 +108,10 @@ void kq_results_reply(kq_core *core, const kq_caller *caller, const uint64_t *id
     kq_collection results = kq_begin_array(kq_key(&reply, "results"));
     size_t done = 0;
     for (; done < count && out.size < PAGE_BYTES; done++) {
-        if (!pack_result(core, ids[done], kq_item(&results), &err)) {
+        /* Not sooner: an id that was free when it was asked for may be another's by now. */
+        if (kq_scope_hides(core, caller->peer, ids[done])) {
+            pack_absent(ids[done], KQ_UNKNOWN, kq_item(&results));
+        } else if (!pack_result(core, ids[done], kq_item(&results), &err)) {
             kq_error_prefix(&err, "job %" PRIu64, ids[done]);
             kq_reply_error(core, caller, &err, (int64_t)done);
             kq_buffer_free(&out);

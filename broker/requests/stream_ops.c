@@ -5,6 +5,7 @@
 #include "broker/requests/handlers.h"
 #include "broker/requests/inputs.h"
 #include "broker/requests/reasons.h"
+#include "broker/requests/scope.h"
 #include "broker/requests/waiters.h"
 
 enum {
@@ -42,7 +43,8 @@ static const kq_field list_fields[] = {
 
 static kq_stream *find_or_make(kq_call *call, kq_schema schema, request *asked, kq_error *err)
 {
-    if (!kq_record_read_map(schema, call->body, asked, err))
+    if (!kq_record_read_map(schema, call->body, asked, err) ||
+        !kq_scope_qualify(call, "stream", &asked->stream, err))
         return NULL;
     asked->version = kq_version_find(call->core, asked->pipeline, err);
     return asked->version ? kq_stream_get(call->core, asked->version, asked->stream) : NULL;
@@ -61,13 +63,14 @@ static kq_stream *find(kq_call *call, kq_schema schema, request *asked, kq_error
     return stream && check_exists(stream, err) ? stream : NULL;
 }
 
-static void describe(kq_core *core, kq_collection *map, const kq_stream *stream)
+static void describe(const kq_call *call, kq_collection *map, const kq_stream *stream)
 {
+    kq_core *core = call->core;
     const kq_stream_record *record = &stream->record;
     const kq_version *version = core->versions->pdata[record->version];
     g_autofree char *reason = kq_stream_reason(core, stream);
     kq_pack_string(kq_key(map, "pipeline"), version->signature->name);
-    kq_pack_text(kq_key(map, "stream"), stream->name);
+    kq_pack_text(kq_key(map, "stream"), kq_scope_unqualify(call->caller.peer, stream->name));
     kq_pack_uint(kq_key(map, "position"), record->position);
     kq_pack_uint(kq_key(map, "snapshot_position"), record->state_position);
     kq_pack_digest(kq_key(map, "digest"), record->digest);
@@ -82,12 +85,12 @@ bool kq_handle_stream(kq_call *call, kq_error *err)
 {
     const kq_stream *stream = find(call, KQ_SCHEMA(naming_fields), &(request){0}, err);
     if (stream)
-        describe(call->core, &call->reply, stream);
+        describe(call, &call->reply, stream);
     return stream != NULL;
 }
 
 typedef struct {
-    kq_core *core;
+    kq_call *call;
     kq_collection list;
     uint64_t limit;
     kq_bytes last_key;
@@ -102,10 +105,28 @@ static void list_stream(kq_bytes key, kq_bytes value, void *data)
         return;
     kq_stream dormant = {.name = kq_ledger_stream_name(key)};
     memcpy(&dormant.record, value.data, sizeof dormant.record);
-    const kq_stream *active = g_hash_table_lookup(page->core->streams, &key);
+    const kq_stream *active = g_hash_table_lookup(page->call->core->streams, &key);
     kq_collection map = kq_begin_map(kq_item(&page->list));
-    describe(page->core, &map, active ? active : &dormant);
+    describe(page->call, &map, active ? active : &dormant);
     page->last_key = key;
+}
+
+/* With a NULL pipeline it lists everyone's. */
+static void list_pipeline(listing *page, const char *pipeline, kq_bytes cursor)
+{
+    kq_ledger_name room;
+    kq_bytes prefix = kq_ledger_stream_key(&room, pipeline, kq_scope_prefix(page->call));
+    kq_index_scan(kq_ledger_index(page->call->core->ledger), prefix, cursor,
+                  page->limit - page->list.count + 1, list_stream, page);
+}
+
+/* A producer's streams lie together within each pipeline. */
+static void list_each_pipeline(listing *page, kq_bytes cursor)
+{
+    g_autoptr(GList) names =
+        g_list_sort(g_hash_table_get_keys(page->call->core->families), (GCompareFunc)strcmp);
+    for (const GList *name = names; name && !page->has_more; name = name->next)
+        list_pipeline(page, name->data, cursor);
 }
 
 bool kq_handle_streams(kq_call *call, kq_error *err)
@@ -116,11 +137,13 @@ bool kq_handle_streams(kq_call *call, kq_error *err)
         return false;
     if (asked.pipeline.size && !(asked.version = kq_version_find(core, asked.pipeline, err)))
         return false;
-    kq_ledger_name room;
-    const char *name = asked.version ? asked.version->signature->name : NULL;
-    listing page = {core, kq_begin_array(kq_key(&call->reply, "streams")), .limit = asked.limit};
-    kq_index_scan(kq_ledger_index(core->ledger), kq_ledger_stream_key(&room, name, (kq_bytes){0}),
-                  asked.cursor, asked.limit + 1, list_stream, &page);
+    listing page = {call, kq_begin_array(kq_key(&call->reply, "streams")), .limit = asked.limit};
+    if (asked.version)
+        list_pipeline(&page, asked.version->signature->name, asked.cursor);
+    else if (kq_scope_confines(call->caller.peer))
+        list_each_pipeline(&page, asked.cursor);
+    else
+        list_pipeline(&page, NULL, asked.cursor);
     if (page.has_more)
         kq_pack_bin(kq_key(&call->reply, "cursor"), page.last_key);
     return true;
@@ -242,7 +265,7 @@ bool kq_handle_set_state(kq_call *call, kq_error *err)
         !kq_take_room(call->core, state.size, err))
         return false;
     kq_stream_set(call->core, stream, asked.version, state);
-    describe(call->core, &call->reply, stream);
+    describe(call, &call->reply, stream);
     return true;
 }
 
@@ -253,7 +276,7 @@ bool kq_handle_reset_stream(kq_call *call, kq_error *err)
     if (!stream)
         return false;
     kq_stream_reset(call->core, stream, asked.version);
-    describe(call->core, &call->reply, stream);
+    describe(call, &call->reply, stream);
     return true;
 }
 
@@ -265,7 +288,7 @@ bool kq_handle_adopt_stream(kq_call *call, kq_error *err)
     bool is_healthy = stream->owner && stream->rerun_count == 0;
     if (!is_healthy && (stream->record.diverged || kq_stream_lacks_snapshot(stream)))
         kq_stream_mark(call->core, stream, KQ_STREAM_ADOPTING, NULL);
-    describe(call->core, &call->reply, stream);
+    describe(call, &call->reply, stream);
     return true;
 }
 

@@ -4,6 +4,7 @@
 #include "broker/core/history.h"
 #include "broker/requests/handlers.h"
 #include "broker/requests/inputs.h"
+#include "broker/requests/scope.h"
 #include "broker/requests/waiters.h"
 
 typedef struct {
@@ -78,7 +79,8 @@ static bool read_parents(kq_call *call, draft *job, kq_error *err)
     uint64_t *parents = kq_call_allocate(call, count * sizeof *parents);
     for (size_t i = 0; i < count; i++) {
         parents[i] = i < link_count ? kq_link_at(job->job.links, i).job : listed[i - link_count];
-        if (!kq_job_check_present(call->core, parents[i], err))
+        if (!kq_scope_check_job(call, parents[i], err) ||
+            !kq_job_check_present(call->core, parents[i], err))
             return kq_fail_in(err, "after");
     }
     job->job.after = (kq_bytes){parents, count * sizeof *parents};
@@ -160,10 +162,19 @@ static bool recognise_job(intake *in, draft *job, kq_error *err)
                    in->request.seq);
 }
 
+static bool claim(kq_call *call, kq_accepted_event *job, kq_error *err)
+{
+    job->owner = kq_scope_owner(call->caller.peer);
+    return !job->owner || (kq_scope_qualify(call, "key", &job->key, err) &&
+                           kq_scope_qualify(call, "stream", &job->stream, err) &&
+                           kq_scope_qualify(call, "group", &job->group, err));
+}
+
 static bool draft_job(intake *in, const kq_value *value, draft *job, kq_error *err)
 {
     memset(job, 0, sizeof *job);
-    if (!kq_record_read_map(KQ_SCHEMA(job_fields), value, job, err))
+    if (!kq_record_read_map(KQ_SCHEMA(job_fields), value, job, err) ||
+        !claim(in->call, &job->job, err))
         return false;
     if (in->resent_end)
         return recognise_job(in, job, err);
@@ -216,6 +227,7 @@ static bool check_room(const kq_core *core, uint64_t jobs, uint64_t bytes, kq_er
 static bool draft_all(intake *in, kq_error *err)
 {
     kq_list jobs = in->request.jobs;
+    in->request.producer = kq_scope_producer(in->call->caller.peer, in->request.producer);
     in->version = kq_version_find(in->call->core, in->request.pipeline, err);
     if (!in->version || !check_sequence(in, err))
         return false;

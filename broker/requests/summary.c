@@ -12,13 +12,15 @@ static void summarise_unfinished(kq_core *core, const kq_job *job, kq_collection
     kq_put_text(map, "reason", kq_text(reason));
 }
 
-bool kq_summarise_job(kq_core *core, const kq_event *accepted, kq_collection *map, kq_error *err)
+bool kq_summarise_job(const kq_call *call, const kq_event *accepted, kq_collection *map,
+                      kq_error *err)
 {
+    kq_core *core = call->core;
     uint64_t id = accepted->accepted.id;
     kq_job_entry entry = kq_ledger_job(core->ledger, id);
     kq_pack_uint(kq_key(map, "id"), id);
     kq_pack_string(kq_key(map, "status"), kq_status_name(entry.status));
-    kq_describe_labels(core, &accepted->accepted, map);
+    kq_describe_labels(call, &accepted->accepted, map);
     kq_pack_int(kq_key(map, "accepted_ms"), accepted->wall_us / KQ_MS);
     if (kq_status_is_pending(entry.status)) {
         summarise_unfinished(core, kq_job_find(core, id), map);

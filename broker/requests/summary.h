@@ -4,4 +4,5 @@
 #include "broker/requests/call.h"
 
 /* `accepted` must be the event last read from the journal, and its strings do not outlive this. */
-bool kq_summarise_job(kq_core *core, const kq_event *accepted, kq_collection *map, kq_error *err);
+bool kq_summarise_job(const kq_call *call, const kq_event *accepted, kq_collection *map,
+                      kq_error *err);

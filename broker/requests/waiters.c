@@ -3,6 +3,7 @@
 #include "broker/core/jobs.h"
 #include "broker/core/outbox.h"
 #include "broker/requests/results.h"
+#include "broker/requests/scope.h"
 
 #define STALL_POLL_US (2 * KQ_MS)
 
@@ -88,7 +89,8 @@ static void watch_next(kq_core *core, void *data)
     waiter *waiting = data;
     for (; waiting->unsure > 0; waiting->unsure--) {
         uint64_t id = waiting->ids[waiting->unsure - 1];
-        if (kq_status_is_pending(kq_ledger_job(core->ledger, id).status)) {
+        if (kq_status_is_pending(kq_ledger_job(core->ledger, id).status) &&
+            !kq_scope_hides(core, waiting->pending.caller.peer, id)) {
             kq_job_watch(core, kq_job_find(core, id), &waiting->progress);
             return;
         }

@@ -2,25 +2,13 @@
 #include "kernels/format/graph.h"
 
 #include "common/limits.h"
+#include "common/spelling.h"
 #include "kernels/format/steps.h"
 
 #define MAX_LITERAL_BYTES (16 * KQ_MIB) /* of all constants, and of all defaults */
-#define WORD G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "_"
 
 typedef bool entry_reader(kq_pipeline *pipeline, const char *name, const json_t *spec,
                           kq_error *err);
-
-/* Names that users meet also name files and appear in `name@version` and `name=value`. */
-static bool check_public_name(const char *name, kq_error *err)
-{
-    size_t length = strlen(name);
-    if (length <= KQ_MAX_NAME_BYTES && strspn(name, WORD) > 0 && strspn(name, WORD ".-") == length)
-        return true;
-    return kq_fail(err, KQ_ERR_INVALID,
-                   "expected a name of 1 to %d letters, digits, \"_\" and (after the first) \".\" "
-                   "or \"-\", got \"%.80s\"",
-                   KQ_MAX_NAME_BYTES, name);
-}
 
 /* Only inputs may have shapes that vary. */
 static bool read_type(const kq_pipeline *pipeline, kq_symbol *value, const char *const *fields,
@@ -41,7 +29,7 @@ static bool read_dim(kq_pipeline *pipeline, const char *name, const json_t *spec
 {
     kq_scope *scope = &pipeline->largest;
     int64_t most;
-    if (!check_public_name(name, err) || !kq_json_integer(spec, 1, KQ_MAX_ELEMENTS, &most, err))
+    if (!kq_check_name(name, err) || !kq_json_integer(spec, 1, KQ_MAX_ELEMENTS, &most, err))
         return false;
     if (g_ascii_isdigit(*name) || strpbrk(name, ".-"))
         return kq_fail(err, KQ_ERR_INVALID, "expected a name that can stand in an expression");
@@ -100,7 +88,7 @@ static bool check_sample_rate(const json_t *rate, kq_error *err)
 static bool read_input(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
 {
     kq_symbol value = {.name = name, .origin = KQ_FROM_INPUT, .spec = spec};
-    if (!check_public_name(name, err) ||
+    if (!kq_check_name(name, err) ||
         !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "default", "sample_rate"), err) ||
         !check_sample_rate(json_object_get(spec, "sample_rate"), err) ||
         !kq_graph_define(pipeline, value, err))
@@ -191,7 +179,7 @@ static bool read_init(kq_pipeline *pipeline, const kq_symbol *state, int *index,
 static bool read_state(kq_pipeline *pipeline, const char *name, const json_t *spec, kq_error *err)
 {
     kq_symbol value = {.name = name, .origin = KQ_FROM_STATE, .spec = spec};
-    if (!check_public_name(name, err) ||
+    if (!kq_check_name(name, err) ||
         !read_type(pipeline, &value, KQ_FIELDS("dtype", "shape", "next", "init"), err) ||
         !kq_graph_define(pipeline, value, err))
         return false;
@@ -257,7 +245,7 @@ static bool read_outputs(kq_pipeline *pipeline, kq_error *err)
     for (size_t i = 0; i < pipeline->output_count; i++) {
         const json_t *name = json_array_get(list, i);
         if (!kq_graph_use(pipeline, name, &pipeline->outputs[i], err) ||
-            !check_public_name(json_string_value(name), err))
+            !kq_check_name(json_string_value(name), err))
             return false;
         for (size_t earlier = 0; earlier < i; earlier++)
             if (pipeline->outputs[earlier] == pipeline->outputs[i])
@@ -308,7 +296,7 @@ static bool read_flag(const json_t *root, const char *field, bool fallback, bool
 static bool read_name(kq_signature *signature, const json_t *name, kq_error *err)
 {
     signature->name = json_string_value(name);
-    return signature->name ? check_public_name(signature->name, err)
+    return signature->name ? kq_check_name(signature->name, err)
                            : kq_json_expected(name, "a string", err);
 }
 

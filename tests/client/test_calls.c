@@ -99,7 +99,7 @@ static void a_missing_broker_is_named(void **state)
     assert_false(err.in_doubt);
     assert_string_equal(kernq_code_name(err.code), "no_broker");
     assert_refused(kernq_open(&(kernq_options){.endpoint = "inproc://x"}, &err), err, KERNQ_DENIED,
-                   "only ipc://");
+                   "expected ipc://PATH or tcp://");
 }
 
 static void what_cannot_be_encoded_is_refused_at_once(void **state)

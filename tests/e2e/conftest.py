@@ -2,6 +2,7 @@ import tempfile
 
 import pytest
 from harness import DEVICE, PLUGIN, Queue
+from links import free_endpoint
 
 
 @pytest.fixture
@@ -25,6 +26,14 @@ def queue(broker):
     """A queue with a broker and one ready worker, `queue.worker`."""
     broker.worker = broker.start_worker()
     return broker
+
+
+@pytest.fixture
+def served(folder):
+    """A queue with no worker, whose broker also listens on the loopback endpoint `served.tcp`."""
+    folder.tcp = free_endpoint()
+    folder.start_broker("--listen", folder.tcp, "--heartbeat-ms", 200)
+    return folder
 
 
 @pytest.fixture

@@ -20,6 +20,7 @@ from wire import DEADLINE_S, Wire
 ROOT = Path(__file__).resolve().parents[2]
 KERNQ = Path(os.environ.get("KERNQ_BIN", ROOT / "build/kernq")).resolve()
 DEVICE = os.environ.get("KERNQ_TEST_DEVICE", "cpu")
+USERS_SETTINGS = ("KERNQ_ENDPOINT", "KERNQ_KEY")
 
 
 def locate(variable, *beside_program):
@@ -81,7 +82,7 @@ class Queue:
         self.dir = self.scratch / "data"
         self.endpoint = f"ipc://{self.dir}/broker.sock"
         self.environment = {
-            **{name: value for name, value in os.environ.items() if name != "KERNQ_ENDPOINT"},
+            **{name: value for name, value in os.environ.items() if name not in USERS_SETTINGS},
             "KERNQ_DIR": str(self.dir),
         }
         self.broker = None
@@ -94,9 +95,10 @@ class Queue:
 
     # Commands
 
-    def spawn(self, *arguments, **options):
+    def spawn(self, *arguments, under=(), **options):
+        """`under` is a command that becomes kernq, such as `ip netns exec NAME`."""
         process = subprocess.Popen(
-            [KERNQ, *map(str, arguments)],
+            [*under, KERNQ, *map(str, arguments)],
             **{"stdout": subprocess.PIPE, "text": True, "env": self.environment, **options},
             cwd=self.scratch,
         )
@@ -119,22 +121,23 @@ class Queue:
 
     # Processes
 
-    def connect(self, **options):
-        return self._cleanup.enter_context(contextlib.closing(Wire(self.endpoint, **options)))
+    def connect(self, endpoint=None, **options):
+        wire = Wire(endpoint or self.endpoint, **options)
+        return self._cleanup.enter_context(contextlib.closing(wire))
 
-    def start_broker(self, *options):
-        self._broker_options = options
-        self.broker = self.spawn("broker", *options)
+    def start_broker(self, *options, under=()):
+        self._start_again = lambda: self.start_broker(*options, under=under)
+        self.broker = self.spawn("broker", *options, under=under)
         read_line(self.broker)
         self.wire = self.connect()
         return self.broker
 
     def restart_broker(self, number=signal.SIGKILL):
         stop(self.broker, number)
-        return self.start_broker(*self._broker_options)
+        return self._start_again()
 
-    def start_worker(self, *options, device=DEVICE, wait=True):
-        worker = self.spawn("worker", "--device", device, *options)
+    def start_worker(self, *options, device=DEVICE, wait=True, **process_options):
+        worker = self.spawn("worker", "--device", device, *options, **process_options)
         if wait:
             self.wait_ready(worker)
         return worker
@@ -174,6 +177,12 @@ class Queue:
     def save(self, array):
         path = self.scratch / f"{next(self._file_numbers)}.npy"
         numpy.save(path, array)
+        return path
+
+    def create_key(self, name, role="producer"):
+        """Gives its file."""
+        path = self.scratch / f"{next(self._file_numbers)}.key"
+        self.cli("keys", "create", name, "--role", role, "--out", path)
         return path
 
     def write_pipeline(self, definition):

@@ -98,6 +98,7 @@ def test_json_lines_as_people_save_them(queue):
     "line, words",
     [
         ('{"x": [1,', "one JSON object on each line"),
+        ('{"x": [1],}', "column 11: "),
         ("[1]", "expected an object"),
         ('{"x": [[1], [2, 3]]}', "x: its lists differ"),
         ('{"x": [1, "2"]}', "expected only numbers"),

@@ -1,5 +1,6 @@
 """kernq pipeline"""
 
+import json
 import shutil
 
 import pytest
@@ -70,3 +71,17 @@ def test_run_does_not_wait_for_a_gpu_that_will_not_come(folder):
     assert "needs a GPU" in folder.error(*arguments, "cpu")
     if DEVICE != "cpu":
         assert folder.json(*arguments, DEVICE)["outputs"]["edges"]["shape"] == [1, 1]
+
+
+def test_a_pipeline_saved_with_a_bom_or_crlf_is_the_same_pipeline(broker):
+    text = json.dumps(SCALE, indent=2)
+    path = broker.scratch / "saved.json"
+    for saved in "\ufeff" + text, text.replace("\n", "\r\n") + "\r\n":
+        path.write_bytes(saved.encode())
+        assert broker.json("pipeline", "add", path)["version"] == broker.add(SCALE)
+
+
+def test_a_trailing_comma_is_placed_by_line_and_column(broker):
+    path = broker.scratch / "saved.json"
+    path.write_bytes('\ufeff{\r\n  "name": "scale",\r\n  "outputs": ["y",]\r\n}'.encode())
+    assert "line 3, column 19" in broker.error("pipeline", "add", path)

@@ -90,9 +90,9 @@ def test_the_folder_and_the_socket_are_the_owners_alone(folder):
     assert [path for path in paths if path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO)] == []
 
 
-def test_tcp_is_refused(folder):
+def test_tcp_is_not_tried_without_a_key(folder):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         endpoint = f"tcp://127.0.0.1:{listener.getsockname()[1]}"
-        for command in ["broker", "--listen"], ["worker", "--connect"], ["status", "--connect"]:
-            assert "no authentication" in folder.error(*command, endpoint)
+        for command in ["worker", "--connect"], ["status", "--connect"]:
+            assert "needs a key" in folder.error(*command, endpoint)
         assert select.select([listener], [], [], 0)[0] == []

@@ -1,6 +1,7 @@
 """A client written from docs/protocol.md alone."""
 
 import itertools
+import json
 
 import msgpack
 import numpy
@@ -45,10 +46,17 @@ def outputs_of(result):
 class Wire:
     """One connection. It does not resend, so use it between restarts of a broker, not across."""
 
-    def __init__(self, endpoint, kind=zmq.DEALER, read_ahead=1000):
+    def __init__(self, endpoint, kind=zmq.DEALER, read_ahead=1000, key_file=None, routing_id=None):
         self.socket = zmq.Context.instance().socket(kind)
         self.socket.linger = 0
         self.socket.rcvhwm = read_ahead
+        if routing_id:
+            self.socket.routing_id = routing_id
+        if key_file:
+            keys = json.loads(key_file.read_text())
+            self.socket.curve_publickey = keys["public_key"].encode()
+            self.socket.curve_secretkey = keys["secret_key"].encode()
+            self.socket.curve_serverkey = keys["broker_key"].encode()
         self.socket.connect(endpoint)
         self.refs = itertools.count(1)
         self.early_replies = {}

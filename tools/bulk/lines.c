@@ -180,8 +180,8 @@ static bool fill_from_line(const kq_feed *feed, size_t row, kq_bulk_job *draft, 
     json_auto_t *object =
         json_loads(g_array_index(self->lines, line, row).text, JSON_REJECT_DUPLICATES, &problem);
     if (!object)
-        return kq_fail(err, KQ_ERR_INVALID, "expected one JSON object on each line: %s",
-                       problem.text);
+        return kq_fail(err, KQ_ERR_INVALID, "column %d: expected one JSON object on each line: %s",
+                       problem.column, problem.text);
     json_t *values = json_object_get(object, "inputs");
     if (!json_is_object(values))
         return add_values(self, object, &draft->inputs, err);

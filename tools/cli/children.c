@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "tools/cli/settings.h"
+
 #define OWN_PROGRAM "/proc/self/exe"
 
 char *kq_child_program(void)
@@ -17,6 +19,7 @@ GStrvBuilder *kq_child_command(const char *verb, const kq_option *const *groups)
     g_strv_builder_add_many(command, program, verb, NULL);
     for (; *groups; groups++)
         kq_options_forward(*groups, command);
+    kq_options_forward(kq_security_options, command);
     return command;
 }
 

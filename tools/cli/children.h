@@ -7,7 +7,7 @@
 /* The program's own path. Release with g_free. */
 char *kq_child_program(void);
 
-/* "PROGRAM VERB", and then the given options of the NULL-terminated `groups`. */
+/* "PROGRAM VERB", and then the given options of the NULL-terminated `groups` and of security. */
 GStrvBuilder *kq_child_command(const char *verb, const kq_option *const *groups);
 
 /* Blocks until the child has written a line to the pipe, or ended without. Closes the pipe. */

@@ -6,6 +6,7 @@
 #include "tools/cli/settings.h"
 
 #define CONNECT_MS 1000
+#define TCP_CONNECT_MS 5000
 
 void kq_cli_clear(kq_cli *cli)
 {
@@ -34,8 +35,14 @@ bool kq_cli_has_own_endpoint(const kq_cli *cli)
 kernq_client *kq_cli_client(kq_cli *cli, kq_error *err)
 {
     kernq_error cause;
+    kq_security security = kq_settings_security();
     kernq_options options = {
-        .endpoint = cli->endpoint, .connect_ms = CONNECT_MS, .patience_ms = cli->patience_ms};
+        .endpoint = cli->endpoint,
+        .connect_ms = kq_endpoint_is_tcp(cli->endpoint) ? TCP_CONNECT_MS : CONNECT_MS,
+        .patience_ms = cli->patience_ms,
+        .key_file = security.key_file,
+        .insecure = security.insecure,
+    };
     if (!cli->client && !(cli->client = kernq_open(&options, &cause)))
         kq_cli_fail(cli, &cause, err);
     return cli->client;

@@ -13,6 +13,7 @@ static uint64_t stall_ms;
 static const char *http_address;
 static const char *const *retained;
 static kq_worker_options worker;
+static kq_security security;
 static bool is_quiet;
 
 G_STATIC_ASSERT(sizeof worker.device.cache_bytes == sizeof(uint64_t));
@@ -26,7 +27,8 @@ G_STATIC_ASSERT(sizeof worker.device.cache_bytes == sizeof(uint64_t));
 const kq_option kq_retention_options[] = {RETAIN_OPTION, {0}};
 
 const kq_option kq_broker_options[] = {
-    {"listen", KQ_OPTION_TEXT, &broker.endpoint, "ENDPOINT", "Listen here (ipc://DIR/broker.sock)"},
+    {"listen", KQ_OPTION_TEXT, &broker.endpoint, "ENDPOINT",
+     "tcp://ADDRESS:PORT as well, or ipc://PATH instead of DIR/broker.sock"},
     {"max-jobs", KQ_OPTION_COUNT, &broker.max_jobs, "N", "Unfinished jobs to admit (10 million)"},
     {"max-bytes", KQ_OPTION_BYTES, &broker.max_bytes, "SIZE", "Bytes of their inputs (256G)"},
     {"segment-bytes", KQ_OPTION_BYTES, &broker.segment_bytes, "SIZE",
@@ -67,6 +69,12 @@ const kq_option kq_device_tuning_options[] = {
     {0},
 };
 
+const kq_option kq_security_options[] = {
+    {"key-file", KQ_OPTION_TEXT, &security.key_file, "FILE", "The key for TCP ($KERNQ_KEY)"},
+    {"insecure", KQ_OPTION_FLAG, &security.insecure, NULL, "Use TCP without keys or encryption"},
+    {0},
+};
+
 const kq_option kq_log_options[] = {
     {"quiet", KQ_OPTION_FLAG, &is_quiet, NULL, "Log only warnings and errors"},
     {0},
@@ -77,6 +85,9 @@ kq_server_options kq_settings_broker(void)
     kq_server_options options = broker;
     options.heartbeat_us = (int64_t)heartbeat_ms * KQ_MS;
     options.stall_us = (int64_t)stall_ms * KQ_MS;
+    options.insecure = security.insecure;
+    if (options.endpoint && kq_endpoint_is_tcp(options.endpoint))
+        options.tcp_endpoint = g_steal_pointer(&options.endpoint);
     return options;
 }
 
@@ -94,6 +105,11 @@ bool kq_settings_retention(kq_retention *retention, kq_error *err)
                 *text);
     }
     return true;
+}
+
+kq_security kq_settings_security(void)
+{
+    return security;
 }
 
 const char *kq_settings_http(void)

@@ -9,7 +9,8 @@ extern const kq_option kq_broker_options[];
 extern const kq_option kq_worker_limit_options[];
 extern const kq_option kq_device_name_options[]; /* --device */
 extern const kq_option kq_device_tuning_options[];
-extern const kq_option kq_log_options[]; /* --quiet */
+extern const kq_option kq_security_options[]; /* every verb takes these */
+extern const kq_option kq_log_options[];      /* --quiet */
 
 /* As given: the device's name may be NULL or "auto". */
 extern const kq_option kq_retention_options[]; /* one of kq_broker_options, alone */
@@ -17,6 +18,7 @@ bool kq_settings_retention(kq_retention *retention, kq_error *err);
 
 kq_server_options kq_settings_broker(void);
 kq_worker_options kq_settings_worker(void);
+kq_security kq_settings_security(void);
 const char *kq_settings_http(void); /* NULL if there is to be no listener */
 
 /* The names that --device stands for, at least one: "auto" is every GPU, or else the CPU. */

@@ -9,11 +9,12 @@
 
 static kq_http *http;
 
-static void announce(void *data)
+static void announce(void *data, const char *tcp_endpoint)
 {
     const kq_cli *cli = data;
-    json_auto_t *report = json_pack("{s:o, s:i, s:s*}", "endpoint", kq_json_of_text(cli->endpoint),
-                                    "pid", getpid(), "http", http ? kq_http_url(http) : NULL);
+    json_auto_t *report =
+        json_pack("{s:o, s:i, s:s*, s:s*}", "endpoint", kq_json_of_text(cli->endpoint), "pid",
+                  getpid(), "http", http ? kq_http_url(http) : NULL, "tcp", tcp_endpoint);
     if (http) {
         kq_http_start(http, cli->endpoint, cli->dir);
         kq_log(KQ_INFO, "serving /metrics and /health on %s", kq_http_url(http));
@@ -21,7 +22,8 @@ static void announce(void *data)
     if (cli->json)
         kq_print_json(report);
     else
-        kq_print_line("listening on %s", cli->endpoint);
+        kq_print_line("listening on %s%s%s", cli->endpoint, tcp_endpoint ? " and " : "",
+                      tcp_endpoint ? tcp_endpoint : "");
     fflush(stdout);
 }
 

@@ -1,5 +1,7 @@
 #include "tools/verbs/verbs.h"
 
+#include "tools/cli/settings.h"
+
 #define VERB_ADDRESS(name) &kq_verb_##name,
 const kq_verb *const kq_verbs[] = {KQ_VERBS(VERB_ADDRESS) NULL};
 
@@ -24,10 +26,11 @@ const kq_verb *kq_verb_find(char *const *words)
 
 const kq_option **kq_verb_options(const kq_verb *verb, const kq_cli *cli)
 {
-    const kq_option **groups = g_new0(const kq_option *, G_N_ELEMENTS(verb->options) + 2);
+    const kq_option **groups = g_new0(const kq_option *, G_N_ELEMENTS(verb->options) + 3);
     size_t count = 0;
     for (; count < G_N_ELEMENTS(verb->options) && verb->options[count]; count++)
         groups[count] = verb->options[count];
     groups[count] = cli->shared_options;
+    groups[count + 1] = kq_security_options;
     return groups;
 }

@@ -39,6 +39,9 @@
     ROW(journal_backup)                                                                            \
     ROW(journal_salvage)                                                                           \
     ROW(journal_prune)                                                                             \
+    ROW(keys_list)                                                                                 \
+    ROW(keys_create)                                                                               \
+    ROW(keys_revoke)                                                                               \
     ROW(replay)                                                                                    \
     ROW(export)                                                                                    \
     ROW(trace)                                                                                     \
@@ -55,5 +58,5 @@ extern const kq_verb *const kq_verbs[]; /* NULL-terminated */
 size_t kq_verb_match(const kq_verb *verb, char *const *words);
 const kq_verb *kq_verb_find(char *const *words); /* the longest match, or NULL */
 
-/* Its groups of options and the shared one, NULL-terminated. Release the array with g_free. */
+/* Its groups of options and the shared ones, NULL-terminated. Release the array with g_free. */
 const kq_option **kq_verb_options(const kq_verb *verb, const kq_cli *cli);

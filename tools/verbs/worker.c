@@ -10,7 +10,8 @@ static bool supervise(kq_cli *cli, kq_error *err)
     if (!devices)
         return false;
     kq_worker_options options = kq_settings_worker();
-    options.endpoint = cli->endpoint;
+    if (!kq_contact_init(&options.contact, cli->endpoint, kq_settings_security(), err))
+        return false;
     options.device.name = devices[0];
 
     g_autoptr(GStrvBuilder) builder =
@@ -26,7 +27,8 @@ static bool execute(kq_cli *cli, kq_error *err)
     kq_worker_options options = kq_settings_worker();
     if (!options.device.name)
         return kq_fail(err, KQ_ERR_INVALID, "only `kernq worker` starts an executor");
-    options.endpoint = cli->endpoint;
+    if (!kq_contact_init(&options.contact, cli->endpoint, kq_settings_security(), err))
+        return false;
     kq_settings_start_log("executor");
     cli->exit_code = kq_executor_run(&options);
     return true;
