@@ -11,6 +11,8 @@
 
 #include "common/files.h"
 
+#define KEY_FILE "broker.key"
+
 static int take_lock(const char *lock_path, const char *subject, kq_error *err)
 {
     int fd = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
@@ -98,7 +100,7 @@ int kq_socket_path_claim(const char *path, kq_error *err)
 
 bool kq_folder_load_key(const char *dir, kq_credentials *credentials, bool *is_new, kq_error *err)
 {
-    g_autofree char *path = g_build_filename(dir, "broker.key", NULL);
+    g_autofree char *path = g_build_filename(dir, KEY_FILE, NULL);
     *is_new = access(path, F_OK) != 0;
     if (!*is_new)
         return kq_credentials_load(credentials, path, err);
@@ -106,4 +108,13 @@ bool kq_folder_load_key(const char *dir, kq_credentials *credentials, bool *is_n
         return false;
     credentials->broker_key = credentials->public_key;
     return kq_credentials_save(credentials, path, err);
+}
+
+bool kq_folder_copy_key(const char *dir, const char *dest, kq_error *err)
+{
+    g_autofree char *from = g_build_filename(dir, KEY_FILE, NULL);
+    g_autofree char *to = g_build_filename(dest, KEY_FILE, NULL);
+    kq_credentials credentials;
+    return access(from, F_OK) != 0 || (kq_credentials_load(&credentials, from, err) &&
+                                       kq_credentials_save(&credentials, to, err));
 }

@@ -9,3 +9,6 @@ int kq_socket_path_claim(const char *path, kq_error *err);
 
 /* Loads the broker's own key pair from the claimed folder, or makes it. */
 bool kq_folder_load_key(const char *dir, kq_credentials *credentials, bool *is_new, kq_error *err);
+
+/* Gives a copy of a folder the same key pair, if there is one, so that key files fit it. */
+bool kq_folder_copy_key(const char *dir, const char *dest, kq_error *err);

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 import zmq
-from harness import DEADLINE_S, ROOT, stop, wait_until
+from harness import DEADLINE_S, ROOT, read_line, stop, wait_until
 from links import Relay, free_endpoint
 from pipelines import SCALE, floats
 from wire import Refused, job, outputs_of
@@ -197,6 +197,22 @@ def test_a_rotated_key_keeps_its_jobs(served):
     assert wire.results(ids)[0]["status"] == "queued"
     stop(served.broker)
     assert [key["role"] for key in served.json("keys", "list")["keys"]] == ["revoked", "producer"]
+
+
+def test_keys_outlast_pruning_and_fit_a_backup(folder):
+    stop(folder.start_broker())
+    kept, revoked = folder.create_key("web"), folder.create_key("web")  # with no broker running
+    folder.cli("keys", "revoke", "web", "--number", 2)
+    folder.tcp = free_endpoint()
+    folder.start_up("--segment-bytes", "1M")
+    folder.add(SCALE)
+    for _ in range(4):
+        folder.wire.run("scale", [job({"x": floats(*range(1 << 18))})])
+    assert folder.json("journal", "prune", "--retain", "0s")["freed_bytes"] > 0
+    folder.cli("journal", "backup", "copy")
+    read_line(folder.spawn("broker", "--dir", "copy", "--listen", folder.tcp))
+    assert folder.json("status", *using(folder, kept))["live"]
+    assert "refuses the key" in folder.error("status", *using(folder, revoked))
 
 
 def test_secrets_stay_in_their_files_and_payloads_are_encrypted(folder):

@@ -85,7 +85,8 @@ static bool salvage(kq_cli *cli, kq_error *err)
         return false;
     findings found;
     kq_surveyor surveyor = begin_survey(&found, cli);
-    bool ok = kq_salvage(cli->dir, dest, &surveyor, &found.totals, err);
+    bool ok = kq_salvage(cli->dir, dest, &surveyor, &found.totals, err) &&
+              kq_folder_copy_key(cli->dir, dest, err);
     close(lock_fd);
     return end_survey(&found, cli, ok, "found");
 }
@@ -117,7 +118,7 @@ static bool backup(kq_cli *cli, kq_error *err)
     int lock_fd = kq_folder_claim(dest, err);
     if (lock_fd < 0)
         return false;
-    bool ok = kq_backup(cli->dir, dest, &totals, err);
+    bool ok = kq_backup(cli->dir, dest, &totals, err) && kq_folder_copy_key(cli->dir, dest, err);
     close(lock_fd);
     json_auto_t *report = json_pack(
         "{s:I, s:I, s:I}", "copied_files", (json_int_t)totals.copied_files, "copied_bytes",

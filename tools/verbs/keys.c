@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/credentials.h"
+#include "tools/cli/local.h"
 #include "tools/cli/print.h"
 #include "tools/verbs/verbs.h"
 
@@ -53,6 +54,9 @@ static bool list_keys(kq_cli *cli, kq_error *err)
 
 static bool revoke_keys(kq_cli *cli, kq_error *err)
 {
+    g_auto(kq_local_queue) queue = {0};
+    if (!kq_local_broker_start(&queue, cli, err))
+        return false;
     kq_collection *request = kq_cli_begin(cli, "revoke_key");
     kq_pack_string(kq_key(request, "name"), cli->arguments[0]);
     kq_put_nonzero(request, "number", number);
@@ -62,7 +66,8 @@ static bool revoke_keys(kq_cli *cli, kq_error *err)
 static bool enrol(kq_cli *cli, const char *path, kq_error *err)
 {
     kq_credentials credentials;
-    if (!kq_credentials_generate(&credentials, err))
+    g_auto(kq_local_queue) queue = {0};
+    if (!kq_credentials_generate(&credentials, err) || !kq_local_broker_start(&queue, cli, err))
         return false;
     kq_collection *request = kq_cli_begin(cli, "add_key");
     kq_pack_string(kq_key(request, "name"), cli->arguments[0]);
