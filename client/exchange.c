@@ -305,6 +305,8 @@ void kq_exchange_add_jobs(kq_exchange *exchange, kq_ask ask, const kernq_batch *
     }
     for (ticket.index = 0; ticket.index < batch->count; ticket.index++)
         exchange->intake_bytes += kq_outgoing_add_job(request, &ticket, &batch->jobs[ticket.index]);
+    if (is_new)
+        request->created_us = kq_clock_us();
     watch_expiry(exchange, request, &ticket);
     if (is_new || !kq_outgoing_is_open(request))
         send_intake(exchange);
@@ -337,6 +339,7 @@ void kq_exchange_add_other(kq_exchange *exchange, const kq_value *map, kq_ticket
 {
     kq_outgoing *request = kq_outgoing_new(exchange->uplink, KQ_ASK_OTHER, NULL, NULL);
     kq_outgoing_add_fields(request, &ticket, map);
+    request->created_us = kq_clock_us();
     kq_outgoing_ticket(request, 0)->deadline_us +=
         (int64_t)(request->frame->buffer.size / KQ_MIB) * SENDING_US_PER_MIB;
     kq_exchange_start_query(exchange, request);

@@ -40,7 +40,7 @@ typedef struct {
     char *queue;
     GArray *tickets;
     bool has_streams;
-    int64_t created_us;
+    int64_t created_us; /* once it was filled: copying a large call is no wait for the broker */
 
     kq_uplink *uplink;
     kq_uplink_frame *frame;

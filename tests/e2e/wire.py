@@ -2,12 +2,13 @@
 
 import itertools
 import json
+import os
 
 import msgpack
 import numpy
 import zmq
 
-DEADLINE_S = 60
+DEADLINE_S = 600 if os.environ.get("KERNQ_TEST_LARGE") else 60
 
 
 class Refused(Exception):
