@@ -43,22 +43,35 @@ static bool holds_only_our_files(const char *dir)
 }
 
 /* A folder with other things in it keeps its mode; all that kernq makes there is private. */
-static bool make_private(const char *dir, kq_error *err)
+static bool needs_closing(const char *dir, const struct stat *status)
+{
+    return (status->st_mode & 077) && !(status->st_mode & S_ISVTX) && holds_only_our_files(dir);
+}
+
+bool kq_folder_check_owner(const char *dir, kq_error *err)
 {
     struct stat status;
-    if (g_mkdir_with_parents(dir, 0700) != 0 || stat(dir, &status) != 0)
-        return kq_fail_errno(err, "make the folder %s", dir);
+    if (stat(dir, &status) != 0)
+        return kq_fail_errno(err, "inspect %s", dir);
     if (status.st_uid != geteuid())
         return kq_fail(err, KQ_ERR_DENIED, "the folder %s belongs to another user", dir);
-    if ((status.st_mode & 077) && !(status.st_mode & S_ISVTX) && holds_only_our_files(dir))
-        return chmod(dir, 0700) == 0 || kq_fail_errno(err, "make %s private", dir);
-    if (status.st_mode & 022)
+    if ((status.st_mode & 022) && !needs_closing(dir, &status))
         return kq_fail(err, KQ_ERR_DENIED,
                        "other users can write to %s; give kernq a folder of its own", dir);
     return true;
 }
 
-static bool check_local(const char *dir, kq_error *err)
+static bool make_private(const char *dir, kq_error *err)
+{
+    struct stat status;
+    if (g_mkdir_with_parents(dir, 0700) != 0 || stat(dir, &status) != 0)
+        return kq_fail_errno(err, "make the folder %s", dir);
+    return kq_folder_check_owner(dir, err) &&
+           (!needs_closing(dir, &status) || chmod(dir, 0700) == 0 ||
+            kq_fail_errno(err, "make %s private", dir));
+}
+
+bool kq_folder_check_local(const char *dir, kq_error *err)
 {
     static const unsigned long remote[] = {NFS_SUPER_MAGIC,       SMB_SUPER_MAGIC,
                                            0xff534d42 /* CIFS */, 0xfe534d42 /* SMB2 */,
@@ -80,7 +93,7 @@ int kq_folder_claim(const char *dir, kq_error *err)
     g_autofree char *parent = g_build_filename(dir, "..", NULL);
     g_autofree char *lock_path = g_build_filename(dir, "broker.lock", NULL);
     bool is_new = access(dir, F_OK) != 0;
-    if (!make_private(dir, err) || !check_local(dir, err) ||
+    if (!make_private(dir, err) || !kq_folder_check_local(dir, err) ||
         (is_new && !kq_sync_folder(parent, err)))
         return -1;
     return take_lock(lock_path, dir, err);

@@ -3,6 +3,10 @@
 
 #include "common/credentials.h"
 
+/* What claiming a folder asks of it. They change nothing. */
+bool kq_folder_check_owner(const char *dir, kq_error *err);
+bool kq_folder_check_local(const char *dir, kq_error *err);
+
 /* Both return a descriptor that holds a lock until it is closed, or -1. */
 int kq_folder_claim(const char *dir, kq_error *err);
 int kq_socket_path_claim(const char *path, kq_error *err);

@@ -6,7 +6,11 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
+
+#include "common/log.h"
 
 int kq_signals_open(bool children, kq_error *err)
 {
@@ -33,6 +37,32 @@ int kq_signal_read(int signal_fd)
 {
     struct signalfd_siginfo info;
     return read(signal_fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+}
+
+static char *notify_path;
+
+void kq_service_claim(void)
+{
+    notify_path = g_strdup(g_getenv("NOTIFY_SOCKET"));
+    g_unsetenv("NOTIFY_SOCKET");
+}
+
+void kq_service_report_ready(void)
+{
+    static const char message[] = "READY=1";
+    g_autofree char *path = g_steal_pointer(&notify_path);
+    if (!path)
+        return;
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    size_t length = g_strlcpy(address.sun_path, path, sizeof address.sun_path);
+    if (*path == '@')
+        address.sun_path[0] = '\0'; /* an abstract name */
+    socklen_t size = MIN(offsetof(struct sockaddr_un, sun_path) + length, sizeof address);
+    int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || sendto(fd, message, strlen(message), 0, (struct sockaddr *)&address, size) < 0)
+        kq_log(KQ_WARN, "cannot report readiness to %s: %s", path, g_strerror(errno));
+    if (fd >= 0)
+        close(fd);
 }
 
 typedef struct {

@@ -10,6 +10,12 @@
 int kq_signals_open(bool children, kq_error *err);
 int kq_signal_read(int signal_fd); /* the signal's number, or 0 */
 
+/* systemd's readiness protocol. The first call takes $NOTIFY_SOCKET, so that children do not speak
+ * for this process; make it before starting any thread. Without the variable both do nothing,
+ * and only the first report is sent. */
+void kq_service_claim(void);
+void kq_service_report_ready(void);
+
 typedef struct {
     int death_signal; /* the child gets it when the calling thread ends */
     int *output_fd;   /* if not NULL, receives a pipe from the child's standard output */

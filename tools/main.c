@@ -1,6 +1,7 @@
 /* The `kernq` command: finds the verb, reads its options, and reports how it ended. */
 #include <stdio.h>
 
+#include "common/process.h"
 #include "common/socket.h"
 #include "common/spelling.h"
 #include "tools/cli/offline.h"
@@ -29,15 +30,14 @@ static const kq_option program_options[] = {
 
 static void print_overview(FILE *out)
 {
-    fputs("kernq is a persistent GPU job queue with event-sourced replay.\n\n"
+    fputs("kernq is " KQ_PROGRAM_SUMMARY ".\n\n"
           "Usage: kernq COMMAND [OPTION...]\n\n",
           out);
     for (const kq_verb *const *verb = kq_verbs; *verb; verb++)
         if ((*verb)->summary)
             fprintf(out, "  %-15s %s\n", (*verb)->name, (*verb)->summary);
     fputs("\n`kernq COMMAND --help` gives its options and an example.\n"
-          "Exit codes: 0 fine; 1 a job failed, a replay differed or damage was found;\n"
-          "2 bad usage or input; 3 no broker.\n",
+          "Exit codes: " KQ_EXIT_CODES "\n",
           out);
 }
 
@@ -140,6 +140,7 @@ int main(int argc G_GNUC_UNUSED, char **argv)
 {
     kq_error err = {0};
     g_auto(GStrv) arguments = g_strdupv(argv);
+    kq_service_claim();
     cli.shared_options = shared_options;
     g_set_print_handler(print_help);
     bool ok = run_program(&arguments, &err) &&

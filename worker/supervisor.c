@@ -213,6 +213,8 @@ static bool tend(supervisor *self, int64_t *next_us, kq_error *err)
         self->overran = true;
         kill(self->executor, SIGKILL);
     }
+    if (self->watch->opened)
+        kq_service_report_ready();
     if (now_us >= self->beat_us)
         beat(self);
     /* With no broker there is nothing to hand over, and what is running would be refused. */

@@ -1,5 +1,7 @@
 #include "tools/cli/overview.h"
 
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 
 #include "common/status.h"
@@ -85,6 +87,12 @@ void kq_overview_print(const kq_column *columns, const json_t *rows)
     if (json_array_size(rows) == 0)
         kq_print_line("no %ss", columns[0].heading);
     kq_print_table(columns, rows);
+}
+
+bool kq_disk_is_memory(const char *dir)
+{
+    struct statfs disk;
+    return statfs(dir, &disk) == 0 && (disk.f_type == TMPFS_MAGIC || disk.f_type == RAMFS_MAGIC);
 }
 
 uint64_t kq_disk_free_bytes(const char *dir)

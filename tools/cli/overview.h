@@ -15,5 +15,7 @@ void kq_overview_annotate(json_t *status);
 /* Prints the table, or says that it is empty. */
 void kq_overview_print(const kq_column *columns, const json_t *rows);
 
+bool kq_disk_is_memory(const char *dir);
+
 /* The room that is left for the folder; 0 if that cannot be told. */
 uint64_t kq_disk_free_bytes(const char *dir);

@@ -1,8 +1,6 @@
 #include <ftw.h>
-#include <linux/magic.h>
 #include <math.h>
 #include <stdio.h>
-#include <sys/statfs.h>
 
 #include "common/clock.h"
 #include "common/socket.h"
@@ -223,8 +221,7 @@ static bool use_scratch_folder(kq_cli *cli, kq_error *err)
 
 static void warn_if_in_memory(const char *dir)
 {
-    struct statfs file_system;
-    if (statfs(dir, &file_system) == 0 && file_system.f_type == TMPFS_MAGIC)
+    if (kq_disk_is_memory(dir))
         kq_print_note("%s is in memory, so these figures leave out the disk", dir);
 }
 

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/process.h"
 #include "tools/cli/print.h"
 #include "tools/cli/settings.h"
 #include "tools/monitor/http.h"
@@ -25,6 +26,7 @@ static void announce(void *data, const char *tcp_endpoint)
         kq_print_line("listening on %s%s%s", cli->endpoint, tcp_endpoint ? " and " : "",
                       tcp_endpoint ? tcp_endpoint : "");
     fflush(stdout);
+    kq_service_report_ready();
 }
 
 static bool run(kq_cli *cli, kq_error *err)

@@ -23,11 +23,13 @@ static const char *const scripts[] = {
     "}\n"
     "complete -o default -F _kernq kernq\n",
 
+    "#compdef kernq\n"
     "_kernq() {\n"
     "    local found=(${(f)\"$($words[1] complete -- \"${(@)words[2,CURRENT]}\" 2>/dev/null)\"})\n"
     "    if (( $#found )); then compadd -a found; else compset -P '*='; _files; fi\n"
     "}\n"
-    "compdef _kernq kernq\n",
+    "compdef _kernq kernq\n"
+    "if [[ $funcstack[1] == _kernq ]]; then _kernq; fi\n",
 
     "complete -c kernq -a '(kernq complete -- (commandline -opc)[2..] (commandline -ct) "
     "2>/dev/null)'\n",

@@ -208,6 +208,7 @@ static void announce(family *self)
     else
         kq_print_line("ready on %s with %s", self->cli->endpoint, devices);
     fflush(stdout);
+    kq_service_report_ready();
     self->is_announced = true;
 }
 

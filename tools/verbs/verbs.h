@@ -3,6 +3,11 @@
 
 #include "tools/cli/cli.h"
 
+#define KQ_PROGRAM_SUMMARY "a persistent GPU job queue with event-sourced replay"
+#define KQ_EXIT_CODES                                                                              \
+    "0 fine; 1 a job failed, a replay differed or damage was found;\n"                             \
+    "2 bad usage or input; 3 no broker."
+
 #define KQ_VERBS(ROW)                                                                              \
     ROW(up)                                                                                        \
     ROW(broker)                                                                                    \
@@ -46,6 +51,8 @@
     ROW(export)                                                                                    \
     ROW(trace)                                                                                     \
     ROW(bench)                                                                                     \
+    ROW(doctor)                                                                                    \
+    ROW(manual)                                                                                    \
     ROW(completion)                                                                                \
     ROW(complete)
 
