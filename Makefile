@@ -41,8 +41,8 @@ BUILD_DEPS := gcc libc6-dev pkg-config liblmdb-dev libzmq3-dev libmsgpack-dev li
 	libevent-dev libncurses-dev libsndfile1-dev libprotobuf-c-dev protobuf-c-compiler \
 	libturbojpeg0-dev libpng-dev
 TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy tmux \
-	iproute2 nftables
-DIST_DEPS := patchelf
+	iproute2 nftables python3-aiohttp python3-venv
+DIST_DEPS := patchelf python3-dev python3-pip python3-setuptools python3-wheel
 LINT_DEPS := clang-format clang-tidy python3-venv
 INSTALL_PACKAGES := tools/scripts/install-packages
 
@@ -70,16 +70,24 @@ $(BUILD)/lib/worker.a: $(call objects_of,$(wildcard worker/*.c))
 CLIENT_OBJECTS := $(call objects_of,$(wildcard client/*.c))
 $(BUILD)/lib/client.a: $(CLIENT_OBJECTS)
 
-$(BUILD)/libkernq.so: $(CLIENT_OBJECTS) $(call archives,common)
+# The soname's number rises with each release that breaks the ABI.
+VERSION := $(shell sed -n 's/^.define KERNQ_VERSION "\(.*\)"/\1/p' client/kernq.h)
+SONAME := libkernq.so.0
+LIBRARY_FILE := libkernq.so.$(VERSION)
+
+$(BUILD)/libkernq.so: $(CLIENT_OBJECTS) $(call archives,common) client/kernq.map
 	@echo "  LINK  $@"
-	@$(LINK) -shared -Wl,-soname,libkernq.so $^ $(KQ_LIBS) -o $@
+	@$(LINK) -shared -Wl,-soname,$(SONAME),--version-script,client/kernq.map,--no-undefined \
+		$(filter %.o %.a,$^) $(KQ_LIBS) -o $@
+	@ln -sf libkernq.so $(BUILD)/$(SONAME)
 
 PRODUCTS := $(BUILD)/libkernq.so
 
 # Each part adds what it builds to PRODUCTS, and what its tests need to TEST_PRODUCTS.
-include kernels/build.mk examples/build.mk tools/build.mk tests/build.mk tests/models/build.mk
+include kernels/build.mk examples/build.mk tools/build.mk tools/install.mk \
+	client/python/build.mk tests/build.mk tests/models/build.mk
 
-.PHONY: all deps demo bench install dist clean
+.PHONY: all deps demo bench clean
 all: $(PRODUCTS)
 
 deps:
@@ -96,24 +104,6 @@ bench: all
 	@for benchmark in $(BENCHMARKS); do \
 		echo; $(BUILD)/kernq bench $$benchmark $(BENCH_OPTIONS) || exit; \
 	done
-
-install: ROOT = $(DESTDIR)$(PREFIX)
-install: all
-	install -D -t "$(ROOT)/bin" $(BUILD)/kernq
-	install -D -t "$(ROOT)/lib" $(BUILD)/libkernq.so
-	install -D -t "$(ROOT)/lib/kernq" $(BACKENDS)
-	install -D -m 644 -t "$(ROOT)/include" client/kernq.h kernels/kernq_plugin.h
-	install -D -m 644 -t "$(ROOT)/share/kernq/examples" $(EXAMPLES)
-	install -D -m 644 -t "$(ROOT)/share/doc/kernq" README.md CHANGELOG.md
-	install -D -m 644 -t "$(ROOT)/share/doc/kernq/docs" docs/*.md
-
-dist:
-	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(DIST_DEPS)
-	@rm -rf $(BUILD)/dist
-	@$(MAKE) --silent install DESTDIR=$(BUILD)/dist PREFIX=/kernq
-	@tools/scripts/bundle-libraries $(BUILD)/dist/kernq
-	@tar -C $(BUILD)/dist --owner=0 --group=0 -czf $(BUILD)/kernq.tar.gz kernq
-	@du -h $(BUILD)/kernq.tar.gz
 
 clean:
 	rm -rf $(BUILD)

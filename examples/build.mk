@@ -17,6 +17,8 @@ $(EXAMPLE_WEIGHTS): $(BUILD)/examples/%.safetensors: $(BUILD)/obj/examples/make_
 $(BUILD)/obj/examples/make_weights: $(call objects_of,examples/make_weights.c)
 	@$(LINK) $^ $(KQ_LIBS) -o $@
 
+tidy/examples/producer.c: KQ_CPPFLAGS += -Iclient
+
 .PHONY: examples
 examples: $(EXAMPLES)
 

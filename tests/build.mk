@@ -39,17 +39,20 @@ SANITIZED := $(BUILD)/sanitized
 
 .PHONY: test test-programs run-tests lint run-lint format-check python-check
 test:
-	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS)
+	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(DIST_DEPS)
 	@$(MAKE) run-tests
 
 test-programs: $(TEST_PROGRAMS) $(TEST_PRODUCTS)
 
-run-tests: all test-programs
+# The package needs Python 3.11, and its tests are skipped where it was not built.
+HAS_NEW_PYTHON := $(shell $(PYTHON) -c 'import sys; print(sys.version_info >= (3, 11))' 2>/dev/null)
+
+run-tests: all test-programs $(if $(filter True,$(HAS_NEW_PYTHON)),python-package)
 	@$(MAKE) BUILD=$(SANITIZED) SANITIZE=address,undefined CFLAGS='-O1 -g' test-programs
 	@$(PYTHON) tests/run.py $(BUILD) $(TEST_PROGRAMS) $(TEST_PROGRAMS:$(BUILD)/%=$(SANITIZED)/%)
 
 lint:
-	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(LINT_DEPS)
+	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(DIST_DEPS) $(LINT_DEPS)
 	@$(MAKE) run-lint
 
 C_FILES = $(shell find common journal kernels broker worker client tools tests examples \
@@ -71,12 +74,14 @@ format-check:
 	@clang-format --dry-run --Werror $(C_FILES)
 
 LINTERS := $(BUILD)/linters/bin
-$(LINTERS)/ruff:
+$(LINTERS)/ruff: tests/build.mk
 	@echo "  PIP   ruff and mypy, into $(BUILD)/linters"
 	@$(PYTHON) -m venv $(BUILD)/linters
-	@$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0
+	@$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0 numpy aiohttp
+	@touch $@
 
 python-check: $(LINTERS)/ruff
-	@$(LINTERS)/ruff check --quiet examples tests
-	@$(LINTERS)/ruff format --quiet --diff examples tests
-	@$(LINTERS)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy examples/*.py tests/run.py
+	@$(LINTERS)/ruff check --quiet client examples tests
+	@$(LINTERS)/ruff format --quiet --diff client examples tests
+	@$(LINTERS)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy examples/*.py tests/run.py \
+		client/python/kernq

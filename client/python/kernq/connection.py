@@ -1,0 +1,134 @@
+"""One libkernq client in one process. Each call gives a future, for threads or for asyncio."""
+
+import math
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypedDict
+
+from . import _native, errors
+from .arrays import Inputs, to_array
+from .results import Answers, Result
+
+FOREVER_MS = 2**64 - 1
+SPANS = {"delay": "delay_ms", "deadline": "deadline_ms", "run_limit": "timeout_ms"}
+
+
+class Options(TypedDict, total=False):
+    """What a job may have beside its inputs. Times are in seconds; None is the default."""
+
+    queue: str | None
+    key: str | Iterable[str] | None  # `map` takes one for each job
+    stream: str | Iterable[str] | None  # likewise, or one for all
+    group: str | None
+    seed: int | None
+    priority: int | None
+    delay: float | None
+    deadline: float | None
+    run_limit: float | None
+    max_attempts: int | None
+    after: Iterable[int] | None
+    timeout: float | None  # of the call, not of the job
+
+
+class Address(NamedTuple):
+    endpoint: str | None
+    dir: str | None
+    key_file: str | None
+    insecure: bool
+    connect_ms: int
+    patience_ms: int
+
+
+def to_ms(name: str, seconds: float) -> int:
+    """At least 1, since 0 stands for a default."""
+    if not seconds >= 0:
+        raise errors.Invalid(f"{name}: expected seconds from 0, got {seconds}")
+    return max(1, math.ceil(min(seconds * 1000, FOREVER_MS)))
+
+
+def job_fields(pipeline: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options under the names and in the units of kernq.h."""
+    fields: dict[str, Any] = {"pipeline": pipeline}
+    for name, value in options.items():
+        if name not in Options.__annotations__:
+            raise TypeError(f"unknown option {name!r}; inputs go in a dict, as {{{name!r}: ...}}")
+        if value is None:
+            continue
+        if name in SPANS or name == "timeout":
+            fields[SPANS.get(name, "call_timeout_ms")] = to_ms(name, value)
+        else:
+            fields[name] = list(value) if name == "after" else value
+    return fields
+
+
+class Call(Future[Answers]):
+    """It keeps its connection open, and is running from the start."""
+
+    def __init__(self, connection: "Connection", count: int, offset: int = 0) -> None:
+        super().__init__()
+        self.connection = connection
+        self.count = count
+        self.offset = offset
+        self.set_running_or_notify_cancel()
+
+    def settle(self, native: "_native.Answers") -> None:
+        try:
+            answers = Answers(native, self.count, self.offset)
+        except Exception as error:
+            self.set_exception(error)
+        else:
+            self.set_result(answers)
+
+
+def only(answers: Answers, *, check: bool) -> Result:
+    return next(answers.results(check))
+
+
+def settle_calls(native: "_native.Connection") -> None:
+    while finished := _native.collect(native):
+        Call.settle(*finished)
+        del finished  # or else an idle client would never be collected
+
+
+class Connection:
+    def __init__(self, address: Address) -> None:
+        self.pid = os.getpid()
+        self._native, self.endpoint = _native.open(*address)
+        self.close = weakref.finalize(self, _native.close, self._native)
+        threading.Thread(
+            target=settle_calls, args=[self._native], name="kernq", daemon=True
+        ).start()
+
+    def check_process(self) -> None:
+        if self.pid != os.getpid():
+            raise errors.Closed(
+                "this call was made before a fork, so only the parent gets its answer"
+            )
+
+    def send(
+        self,
+        rows: list[Inputs],
+        fields: dict[str, Any],
+        *,
+        wait: bool,
+        stacked: int = 0,
+        offset: int = 0,
+    ) -> Call:
+        """Answers with outcomes if `wait`, and otherwise with ids."""
+        call = Call(self, stacked or len(rows), offset)
+        _native.start_jobs(self._native, call, wait, rows, stacked, fields, to_array)
+        return call
+
+    def fetch(self, job_id: int, timeout: float | None) -> Call:
+        call = Call(self, 1)
+        wait_ms = FOREVER_MS if timeout is None else to_ms("timeout", timeout)
+        _native.start_ids(self._native, call, True, [job_id], wait_ms)
+        return call
+
+    def cancel(self, job_id: int) -> Call:
+        call = Call(self, 1)
+        _native.start_ids(self._native, call, False, [job_id], 0)
+        return call
