@@ -159,8 +159,8 @@ static void keep_aspect(kq_op_call *call, stretch *stretches, int count)
 static int read_stretches(kq_op_call *call, bool crops, stretch stretches[KQ_MAX_RANK])
 {
     kq_shape shape = kq_input_at(call, 0).shape;
-    kq_number region[KQ_MAX_KNOWN];
-    kq_number factors[KQ_MAX_KNOWN];
+    kq_number region[KQ_MAX_KNOWN] = {0};
+    kq_number factors[KQ_MAX_KNOWN] = {0};
     kq_integers axes = {shape.rank, {0, 1, 2, 3, 4, 5, 6, 7}};
     axes = kq_attr(call, "axes") ? kq_attr_integers(call, "axes") : axes;
     kq_axes_mask(call, &axes, shape.rank);
@@ -205,7 +205,7 @@ void kq_lower_resize(kq_op_call *call)
         kq_attr_choice(call, "coordinate_transformation_mode",
                        KQ_FIELDS("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
                                  "align_corners", "asymmetric", "tf_crop_and_resize"));
-    stretch stretches[KQ_MAX_RANK];
+    stretch stretches[KQ_MAX_RANK] = {0};
     int count = read_stretches(call, mapping == CROP, stretches);
     kq_view is_covered = kq_scalar(KQ_FLOAT64, 1);
     x = mode == NEAREST || dtype == KQ_FLOAT64 ? x : kq_cast(build, x, KQ_FLOAT32);

@@ -167,19 +167,19 @@ static void merge_axes(kq_node *node, int strided)
 static void sort_axes(kq_node *map)
 {
     int order[KQ_MAX_RANK];
-    const kq_view *written = NULL;
+    int written = -1;
     for (const kq_term *term = map->terms; term < map->terms + map->term_count; term++) {
         if (term->kind == KQ_TERM_INDEX || kq_term_is_random(term))
             return;
         if (term->kind == KQ_TERM_STORE)
-            written = &map->operands[term->index].view;
+            written = term->index;
     }
-    if (!written)
+    if (written < 0)
         return;
-    kq_memory_order(*written, order);
+    kq_memory_order(map->operands[written].view, order);
     for (int i = 0; i < map->operand_count; i++)
         map->operands[i].view = kq_permute(map->operands[i].view, order);
-    map->shape = written->shape;
+    map->shape = map->operands[written].view.shape;
 }
 
 void kq_plan_fuse(kq_plan *plan)

@@ -49,10 +49,10 @@ typedef struct {
 /* A tensor as a strided window on a block, or, with no block, one number in every element. */
 typedef struct {
     kq_dtype dtype;
+    int block;
     kq_shape shape;
     int64_t strides[KQ_MAX_RANK]; /* in elements, like `first` */
     int64_t first;
-    int block;
     uint64_t number; /* its bits in the dtype's domain */
 } kq_view;
 

@@ -21,7 +21,7 @@ SUBJECTS = {"chelsea.png": {281, 282, 285}, "coffee.png": {967}, "rocket.jpg": {
 SENTENCES = [
     "The cat sleeps on the sofa.",
     "A kitten is napping on the couch.",
-    "Interest rates rose again in March, and the markets fell for a third week running as a result.",
+    "Interest rates rose again in March, and the markets fell for a third week running.",
 ]
 
 
