@@ -77,11 +77,12 @@ LINTERS := $(BUILD)/linters/bin
 $(LINTERS)/ruff: tests/build.mk
 	@echo "  PIP   ruff and mypy, into $(BUILD)/linters"
 	@$(PYTHON) -m venv $(BUILD)/linters
-	@$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0 numpy aiohttp
+	@$(LINTERS)/pip install --quiet ruff==0.17.8 mypy==2.5.0 \
+		aiohttp==3.14.5 numpy==2.4.6 types-setuptools==84.2.0.20261229
 	@touch $@
 
 python-check: $(LINTERS)/ruff
 	@$(LINTERS)/ruff check --quiet client examples tests
 	@$(LINTERS)/ruff format --quiet --diff client examples tests
 	@$(LINTERS)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy examples/*.py tests/run.py \
-		client/python/kernq
+		client/python/kernq client/python/setup.py
