@@ -128,6 +128,9 @@ static bool open_reader(kq_lmdb *file, kq_error *err)
 bool kq_lmdb_open(kq_lmdb *file, const char *path, kq_open_mode mode, size_t max_bytes,
                   kq_error *err)
 {
+#ifdef __SANITIZE_THREAD__
+    max_bytes = MIN(max_bytes, (size_t)1 << 33); /* it leaves a program little address space */
+#endif
     unsigned flags = MDB_NOSUBDIR | MDB_NOTLS | (mode <= KQ_OPEN_RESCUE ? MDB_RDONLY : 0);
     *file = (kq_lmdb){0};
     if ((mode == KQ_OPEN_CREATE || check_present(path, err)) &&

@@ -51,6 +51,26 @@ run-tests: all test-programs $(if $(filter True,$(HAS_NEW_PYTHON)),python-packag
 	@$(MAKE) BUILD=$(SANITIZED) SANITIZE=address,undefined CFLAGS='-O1 -g' test-programs
 	@$(PYTHON) tests/run.py $(BUILD) $(TEST_PROGRAMS) $(TEST_PROGRAMS:$(BUILD)/%=$(SANITIZED)/%)
 
+# ThreadSanitizer writes its reports to files, since the tests kill many of their processes.
+THREADED := $(abspath $(BUILD))/threaded
+MAKE_THREADED = $(MAKE) BUILD=$(THREADED) SANITIZE=thread CFLAGS='-O1 -g'
+ANNOTATIONS := tests/threads/annotations.c
+ANNOTATED = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_]*\),.*/\1/p' $(ANNOTATIONS))
+THREADED_PROGRAMS := $(patsubst %.c,$(THREADED)/%,$(wildcard tests/client/test_*.c))
+THREADED_SUITES ?= keys roles streams workers monitoring replay bench retention
+TSAN_OPTIONS := suppressions=$(CURDIR)/tests/threads/suppressions.txt log_path=$(THREADED)/report
+
+.PHONY: test-threads
+test-threads:
+	+@$(MAKE_THREADED) $(THREADED)/obj/$(ANNOTATIONS:.c=.o)
+	+@$(MAKE_THREADED) LDFLAGS='$(THREADED)/obj/$(ANNOTATIONS:.c=.o) $(ANNOTATED:%=-Wl,--wrap=%)' \
+		all $(THREADED_PROGRAMS) $(TEST_PRODUCTS:$(BUILD)/%=$(THREADED)/%)
+	@rm -f $(THREADED)/report.*
+	@export TSAN_OPTIONS='$(TSAN_OPTIONS)' G_SLICE=always-malloc KERNQ_BIN=$(THREADED)/kernq; \
+		for program in $(THREADED_PROGRAMS); do $$program || failed=1; done; \
+		$(PYTHON) -m pytest -q $(THREADED_SUITES:%=tests/e2e/test_%.py) || failed=1; \
+		! grep -hs . $(THREADED)/report.* && test -z "$$failed"
+
 lint:
 	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(DIST_DEPS) $(LINT_DEPS)
 	@$(MAKE) run-lint

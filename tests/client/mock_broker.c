@@ -217,7 +217,7 @@ void mock_record(void *data, size_t index, const kernq_result *result, const ker
         outcome->job = err->job;
         outcome->in_doubt = err->in_doubt;
     }
-    g_atomic_int_inc(&outcome->answers);
+    outcome->answers++;
 }
 
 void mock_start(mock_broker *mock, uint64_t first, size_t count, const char *stream)
@@ -234,9 +234,9 @@ void mock_start(mock_broker *mock, uint64_t first, size_t count, const char *str
 const mock_outcome *mock_await(mock_broker *mock, uint64_t job)
 {
     int64_t deadline_us = kq_clock_us() + DEADLINE_MS * KQ_MS;
-    while (!g_atomic_int_get(&mock->outcomes[job].answers) && kq_clock_us() < deadline_us)
+    while (!mock->outcomes[job].answers && kq_clock_us() < deadline_us)
         g_usleep(200);
-    assert_int_equal(g_atomic_int_get(&mock->outcomes[job].answers), 1);
+    assert_int_equal(mock->outcomes[job].answers, 1);
     return &mock->outcomes[job];
 }
 

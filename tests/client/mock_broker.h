@@ -22,7 +22,7 @@ typedef struct {
 /* What the callbacks of one job were given. A job is named by its seed, which the mock also uses
  * as its id and its output. */
 typedef struct {
-    gint answers;
+    atomic_int answers;
     kernq_code code;
     ptrdiff_t job;
     bool in_doubt;

@@ -137,7 +137,7 @@ static void a_full_queue_is_tried_until_the_deadline(void **state)
     connect_first(mock);
     start_with_timeout(mock, 1, 300);
     size_t tries = 0;
-    while (!g_atomic_int_get(&mock->outcomes[1].answers)) {
+    while (!mock->outcomes[1].answers) {
         const mock_request *request = mock_try_receive(mock, 1);
         if (request)
             mock_refuse(mock, request, KQ_ERR_FULL, -1);
@@ -303,7 +303,7 @@ static void a_stream_is_accepted_once_and_in_order_through_refusals_and_restarts
         const mock_request *request = mock_try_receive(mock, 1);
         if (request)
             serve_moodily(mock, &broker, request);
-        while (answered < JOBS && g_atomic_int_get(&mock->outcomes[answered + 1].answers))
+        while (answered < JOBS && mock->outcomes[answered + 1].answers)
             answered++;
     }
     for (uint64_t job = 1; job <= JOBS; job++) {

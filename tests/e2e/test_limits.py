@@ -27,7 +27,7 @@ OUTER_SUM = {
 }
 
 large = pytest.mark.skipif(
-    not os.environ.get("KERNQ_TEST_LARGE"), reason="needs 12 GiB of memory: set KERNQ_TEST_LARGE=1"
+    not os.environ.get("KERNQ_TEST_LARGE"), reason="needs 16 GiB of memory: set KERNQ_TEST_LARGE=1"
 )
 
 

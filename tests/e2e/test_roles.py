@@ -1,9 +1,15 @@
 """What each role may do, and that producers see nothing of each other."""
 
+import signal
+
+import msgpack
 import pytest
+from faults import signal_worker
 from harness import DEADLINE_S
 from pipelines import SCALE, TOTAL, floats
 from wire import Refused, job, outputs_of
+
+HEARTBEAT_TAG = 16  # see common/work.c
 
 PRODUCERS_OPS = {
     *("run", "submit", "results", "cancel", "retry", "part", "jobs", "job", "inputs"),
@@ -56,6 +62,24 @@ def test_a_producers_key_runs_no_worker(served):
     options = "--device", "cpu", "--connect", served.tcp, "--key-file", served.create_key("web")
     assert "cannot run a worker" in served.error("worker", *options)
     assert served.status()["workers"] == []
+
+
+def test_no_key_speaks_for_anothers_worker(served):
+    key_file = served.create_key("gpu", "worker")
+    worker = served.start_worker("--connect", served.tcp, "--key-file", key_file)
+    farewell = msgpack.packb(
+        [HEARTBEAT_TAG, served.worker_status(worker)["id"], 0, "host", 1, 1, "cpu", 1, False, True]
+    )
+
+    def outlasts_farewell_from(key_file):
+        wire = served.connect(served.tcp, key_file=key_file)
+        wire.socket.send(farewell)
+        refusal(wire, "status")  # so the farewell has been read
+        return any(entry["state"] == "ready" for entry in served.status()["workers"])
+
+    signal_worker(served, worker, signal.SIGSTOP)  # or it would join again at once
+    assert outlasts_farewell_from(served.create_key("other", "worker"))
+    assert not outlasts_farewell_from(key_file)
 
 
 def test_only_an_admin_makes_a_queue(shared):
