@@ -217,7 +217,8 @@ static bool adopt_list(segments *self, GArray *list, kq_segment *new_last, kq_er
         close_old(self);
     else if (self->last)
         keep_open(self, self->last);
-    self->last = new_last ? new_last : self->last;
+    if (new_last) /* only the writer, which reads it without the lock, may store it */
+        self->last = new_last;
     kq_error ignored;
     survey(self, &ignored);
     return true;

@@ -1,6 +1,8 @@
 /* A ROUTER that a test answers by hand, and a client that is connected to it. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "client/kernq.h"
 #include "common/pack.h"
 #include "common/socket.h"

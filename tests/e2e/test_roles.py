@@ -9,7 +9,7 @@ from harness import DEADLINE_S
 from pipelines import SCALE, TOTAL, floats
 from wire import Refused, job, outputs_of
 
-HEARTBEAT_TAG = 16  # see common/work.c
+HEARTBEAT_TAG = 0x6B710100  # see common/work.c
 
 PRODUCERS_OPS = {
     *("run", "submit", "results", "cancel", "retry", "part", "jobs", "job", "inputs"),
