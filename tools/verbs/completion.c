@@ -31,8 +31,8 @@ static const char *const scripts[] = {
     "compdef _kernq kernq\n"
     "if [[ $funcstack[1] == _kernq ]]; then _kernq; fi\n",
 
-    "complete -c kernq -a '(kernq complete -- (commandline -opc)[2..] (commandline -ct) "
-    "2>/dev/null)'\n",
+    ("complete -c kernq -a '(kernq complete -- (commandline -opc)[2..] (commandline -ct) "
+     "2>/dev/null)'\n"),
 };
 
 static bool print_script(kq_cli *cli, kq_error *err)
