@@ -68,6 +68,46 @@ WRAP(gboolean, g_atomic_ref_count_dec, gatomicrefcount *count)
     return was_last;
 }
 
+/* A task comes after its push, and before the end of a pool that is waited for. */
+typedef struct {
+    GFunc run;
+    void *data;
+    char pushed; /* only the addresses of these two are used */
+    char finished;
+} pool_work;
+
+static void run_task(void *task, void *data)
+{
+    pool_work *work = data;
+    __tsan_acquire(&work->pushed);
+    work->run(task, work->data);
+    __tsan_release(&work->finished);
+}
+
+WRAP(GThreadPool *, g_thread_pool_new, GFunc run, void *data, int threads, gboolean is_exclusive,
+     GError **problem)
+{
+    pool_work *work = g_new(pool_work, 1);
+    *work = (pool_work){run, data};
+    return __real_g_thread_pool_new(run_task, work, threads, is_exclusive, problem);
+}
+
+WRAP(gboolean, g_thread_pool_push, GThreadPool *pool, void *task, GError **problem)
+{
+    __tsan_release(&((pool_work *)pool->user_data)->pushed);
+    return __real_g_thread_pool_push(pool, task, problem);
+}
+
+WRAP(void, g_thread_pool_free, GThreadPool *pool, gboolean drops_tasks, gboolean waits)
+{
+    pool_work *work = pool->user_data;
+    __real_g_thread_pool_free(pool, drops_tasks, waits);
+    if (!waits)
+        return;
+    __tsan_acquire(&work->finished);
+    g_free(work);
+}
+
 /* ZeroMQ gives borrowed bytes back on a thread of its own. */
 typedef struct {
     zmq_free_fn *give_back;
