@@ -167,7 +167,7 @@ bool kq_gate_may_send(const kq_gate *gate, const kq_core *core, const kq_pass *p
 
 static bool authenticate(kq_gate *gate, const kq_core *core, kq_frames *request, uint32_t *member)
 {
-    kq_bytes bytes = kq_frame(request, ZAP_PUBLIC_KEY);
+    kq_bytes bytes = kq_frame_bytes(request, ZAP_PUBLIC_KEY);
     kq_curve_key key = {0};
     *member = KQ_OPERATOR;
     if (!gate->is_encrypted)
@@ -177,7 +177,7 @@ static bool authenticate(kq_gate *gate, const kq_core *core, kq_frames *request,
         return true;
     if (kq_clock_us() >= gate->quiet_until_us) {
         kq_log(KQ_WARN, "refused the key %s from %.*s", key.text,
-               KQ_TEXT(kq_frame(request, ZAP_ADDRESS)));
+               KQ_TEXT(kq_frame_bytes(request, ZAP_ADDRESS)));
         gate->quiet_until_us = kq_clock_us() + LOG_PAUSE_US;
     }
     return false;
@@ -190,8 +190,8 @@ static void answer_handshake(kq_gate *gate, const kq_core *core, kq_frames *requ
     note_closings(gate);
     g_autofree char *user_id = g_strdup_printf("%" PRIu64 " %" PRIu32, ++gate->last_serial, member);
     const kq_bytes reply[] = {
-        kq_frame(request, ZAP_VERSION),
-        kq_frame(request, ZAP_REQUEST_ID),
+        kq_frame_bytes(request, ZAP_VERSION),
+        kq_frame_bytes(request, ZAP_REQUEST_ID),
         kq_text(is_admitted ? "200" : "400"),
         kq_text(is_admitted ? "OK" : "unknown or revoked key"),
         kq_text(is_admitted ? user_id : ""),

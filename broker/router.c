@@ -133,13 +133,13 @@ static size_t receive_one(void *socket, kq_gate *gate, kq_core *core)
     if (!kq_frames_receive(&frames, socket))
         return 0;
     kq_bytes id = kq_message_bytes(&frames.frames[0]);
-    address from = {.delimited = frames.count > 2 && kq_frame(&frames, 1).size == 0};
+    address from = {.delimited = frames.count > 2 && kq_frame_bytes(&frames, 1).size == 0};
     memcpy(from.id, id.data, MIN(id.size, sizeof from.id));
     bool is_admitted =
         !gate || (frames.count > 1 && kq_gate_identify(gate, core, &frames.frames[1], &from.pass));
     kq_frames_join(&frames, 2 + from.delimited);
-    kq_bytes head = kq_frame(&frames, 1 + from.delimited);
-    kq_bytes data = kq_frame(&frames, 2 + from.delimited);
+    kq_bytes head = kq_frame_bytes(&frames, 1 + from.delimited);
+    kq_bytes data = kq_frame_bytes(&frames, 2 + from.delimited);
     if (is_admitted && id.size <= sizeof from.id)
         kq_core_receive_from(core, from.pass.member, (kq_bytes){&from, ID_OFFSET + id.size}, head,
                              data);

@@ -201,7 +201,7 @@ void kq_frames_join(kq_frames *frames, size_t first)
     kq_buffer whole = {0};
     kq_buffer_reserve(&whole, size);
     for (size_t i = first; i < frames->count; i++) {
-        kq_bytes piece = kq_frame(frames, i);
+        kq_bytes piece = kq_frame_bytes(frames, i);
         kq_buffer_append(&whole, piece.data, piece.size);
         zmq_msg_close(&frames->frames[i]);
     }

@@ -71,7 +71,7 @@ void kq_frames_close(kq_frames *frames);
 void kq_frames_join(kq_frames *frames, size_t first);
 
 /* Absent past the last frame. */
-static inline kq_bytes kq_frame(kq_frames *frames, size_t index)
+static inline kq_bytes kq_frame_bytes(kq_frames *frames, size_t index)
 {
     return index < frames->count ? kq_message_bytes(&frames->frames[index]) : (kq_bytes){0};
 }

@@ -55,7 +55,7 @@ static bool read_messages(executor *self, kq_error *err)
     while (ok && kq_frames_receive(&frames, self->dealer.socket)) {
         kq_frames_join(&frames, 1);
         g_autoptr(GBytes) data = frames.count > 1 ? keep_frame(&frames.frames[1]) : NULL;
-        ok = kq_runner_receive(self->runner, kq_frame(&frames, 0), data, err);
+        ok = kq_runner_receive(self->runner, kq_frame_bytes(&frames, 0), data, err);
         kq_frames_close(&frames);
     }
     return ok;

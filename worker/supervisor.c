@@ -176,7 +176,7 @@ static bool read_pulses(supervisor *self, kq_error *err)
     kq_frames frames;
     bool ok = true;
     while (ok && kq_frames_receive(&frames, self->dealer.socket)) {
-        const kq_value *value = kq_unpack(&unpacker, kq_frame(&frames, 0), err);
+        const kq_value *value = kq_unpack(&unpacker, kq_frame_bytes(&frames, 0), err);
         ok = !value || take_pulse(self, value, err);
         kq_frames_close(&frames);
     }

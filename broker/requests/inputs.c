@@ -167,6 +167,28 @@ static void pack_inputs(kq_call *call, const given *all, size_t count, kq_inputs
     }
 }
 
+static bool has_link(const given *all, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (all[i].link.job)
+            return true;
+    return false;
+}
+
+/* Jobs that are padded here share a form, and so a batch. The others are padded as they run. */
+static void pad_inputs(kq_call *call, const kq_ports *ports, given *all)
+{
+    for (size_t i = 0; i < ports->count; i++) {
+        const kq_port *port = &ports->ports[i];
+        kq_tensor *tensor = &all[i].tensor;
+        if (tensor->shape.rank == 0 || kq_shape_equal(&tensor->shape, &port->shape))
+            continue;
+        void *padded = kq_call_allocate(call, port->size);
+        kq_port_pad(port, tensor, padded);
+        tensor->data = (kq_bytes){padded, port->size};
+    }
+}
+
 bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_inputs *inputs,
                     kq_error *err)
 {
@@ -177,6 +199,8 @@ bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_
     if (!read_all(call, version->signature->inputs, count, map, all, shapes, err) ||
         !kq_pipeline_bind(version->pipeline, shapes, &dims, err))
         return false;
+    if (version->signature->dim_count && !has_link(all, count))
+        dims = kq_pipeline_padded(version->pipeline, &dims);
     inputs->form = kq_form_get(call->core, version, &dims, err);
     if (!inputs->form)
         return false;
@@ -185,6 +209,8 @@ bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_
         !check_size("outputs", layout->outputs.size, err) ||
         !check_size("state", layout->state.size, err))
         return false;
+    if (version->signature->dim_count)
+        pad_inputs(call, &layout->inputs, all);
     pack_inputs(call, all, count, inputs);
     return true;
 }

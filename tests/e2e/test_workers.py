@@ -74,6 +74,18 @@ def test_a_hung_job_ends_at_its_run_limit_and_the_next_passes(broker, plugin):
     assert summary(broker.wire.run("misbehave", [act(NOTHING)])) == {("done", 1)}
 
 
+def test_jobs_of_nearby_lengths_are_padded_into_one_batch(broker):
+    broker.add({**SCALE, "pad": {"n": 16}})
+    lengths = range(1, 33)
+    ids = broker.wire.submit("scale", [job({"x": numpy.ones(n, "float32")}) for n in lengths])
+    broker.start_worker()
+    for n, result in zip(lengths, broker.wire.wait(ids), strict=True):
+        assert outputs_of(result)["y"].tolist() == [2] * n + [0] * (-n % 16)
+    leases = [event for event in broker.wire.ask("events")["events"] if event["type"] == "leased"]
+    assert len(leases) < len(lengths) / 2
+    broker.cli("replay")
+
+
 def test_a_batch_that_does_not_fit_is_split_and_a_job_that_cannot_fit_fails(broker):
     worker = broker.start_worker("--memory-bytes", "160M")
     wide = {
