@@ -29,7 +29,8 @@ $(PYTHON_PACKAGE)/runtime/bin/kernq: $(STANDALONE)/bin/kernq
 python-package: $(PYTHON_PACKAGE)/_native.abi3.so $(PYTHON_PACKAGE)/runtime/bin/kernq \
 	$(PYTHON_SOURCES:client/python/%=$(BUILD)/python/%)
 
-wheel:
+# After `dist` if both are asked for, since each would pack the same tree.
+wheel: $(filter dist,$(MAKECMDGOALS))
 	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(DIST_DEPS)
 	@$(MAKE) python-package
 	@KERNQ_BUILD=$(BUILD) $(PYTHON) -m pip wheel --quiet --no-deps --no-build-isolation --no-index \
