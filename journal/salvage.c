@@ -29,6 +29,8 @@ typedef struct {
     GArray *weightless;     /* versions */
     uint64_t last_id;       /* the highest that can have been given out */
     uint64_t doubtful_id;   /* the jobs up to this one may have lost events */
+    uint64_t last_key;      /* the highest number of a key whose event is sound */
+    uint64_t last_owner;    /* and of one that owns a job */
     kq_compacted_event reach;
     int64_t time_us;
 } salvage;
@@ -90,6 +92,7 @@ static bool take_accepted(salvage *self, const kq_event *event)
     const kq_accepted_event *accepted = &event->accepted;
     uint64_t name = lookup(self->names, accepted->version);
     self->last_id = accepted->id;
+    self->last_owner = MAX(self->last_owner, accepted->owner);
     self->doubtful_id = MIN(self->doubtful_id, accepted->id - 1);
     if (!name) {
         tell(self, "job %" PRIu64 " is left out: its pipeline is lost", accepted->id);
@@ -130,6 +133,9 @@ static bool is_worth_keeping(salvage *self, const kq_event *event, const kq_payl
         return lookup(self->names, event->state.version);
     case KQ_EVENT_STREAM:
         return lookup(self->names, event->stream.version);
+    case KQ_EVENT_KEY:
+        self->last_key = MAX(self->last_key, event->key.number);
+        return true;
     case KQ_EVENT_ERASED:
         self->reach.erased = event->address;
         return true;
@@ -223,6 +229,16 @@ static void settle_unfinished(salvage *self, kq_journal *journal)
     }
 }
 
+/* Or the next key would get its number, and with that its jobs. */
+static void revoke_lost_key(const salvage *self, kq_journal *journal)
+{
+    if (self->last_owner <= self->last_key)
+        return;
+    tell(self, "key %" PRIu64 " is lost: only admins can reach its jobs", self->last_owner);
+    append(self, journal,
+           (kq_event){KQ_EVENT_KEY, .key = {self->last_owner, kq_text("(lost)"), KQ_ROLE_REVOKED}});
+}
+
 static bool write_conclusions(salvage *self, const char *dest, kq_error *err)
 {
     kq_storage *storage = kq_segments_open_writable(dest, UINT64_MAX, err);
@@ -230,6 +246,7 @@ static bool write_conclusions(salvage *self, const char *dest, kq_error *err)
         return false;
     kq_journal *journal = kq_journal_new(storage);
     settle_unfinished(self, journal);
+    revoke_lost_key(self, journal);
     for (guint i = 0; i < self->weightless->len; i++)
         append(self, journal,
                (kq_event){KQ_EVENT_RETIRED,

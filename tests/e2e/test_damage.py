@@ -43,13 +43,13 @@ def history(folder):
     return folder
 
 
-def salvage(queue):
+def salvage(queue, *options):
     """Serves the new folder in place of the old, and gives what was left out."""
     report = queue.json("journal", "salvage", queue.scratch / "new", code=1)
     shutil.rmtree(queue.dir)
     (queue.scratch / "new").rename(queue.dir)
     assert queue.json("journal", "verify")["damage"] == []
-    queue.start_broker()
+    queue.start_broker(*options)
     return "\n".join(report["damage"])
 
 
@@ -93,6 +93,18 @@ def test_a_harmed_file_is_named_and_salvage_saves_the_others(history, harm):
     assert len(saved) >= (30 if harm == "lose manifest" else 20)
     assert all(result == history.results[result["id"] - 1] for result in saved)
     assert history.wire.submit("scale", [job({"x": floats(1)})])[0] > 30
+
+
+def test_a_new_key_does_not_inherit_the_jobs_of_one_that_salvage_lost(served):
+    served.add(SCALE)
+    wire = served.connect(served.tcp, key_file=served.create_key("the-lost-one"))
+    ids = wire.submit("scale", [job({"x": floats(1)})])
+    assert stop(served.broker) == 0
+    flip_bit_in(served.dir, b"the-lost-one")
+    assert "key 1 is lost" in salvage(served, "--listen", served.tcp)
+    wire = served.connect(served.tcp, key_file=served.create_key("newcomer"))
+    assert wire.results(ids)[0]["status"] == "unknown"
+    assert served.wire.results(ids)[0]["status"] == "queued"
 
 
 def test_salvage_never_lets_a_passed_step_run_again(queue):

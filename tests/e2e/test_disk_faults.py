@@ -85,6 +85,7 @@ class Trial:
             if name.endswith("/"):
                 self.cut_power(number, path / name)
             else:
+                (path / name).touch(0o600)
                 (path / name).write_bytes(data.read_bytes() if data.exists() else b"")
 
     def check_survivor(self, path):

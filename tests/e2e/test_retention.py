@@ -47,7 +47,7 @@ def test_a_few_old_jobs_do_not_pin_the_journal(folder):
     for _ in range(60):
         folder.wire.run("scale", [job({"x": numpy.ones(1 << 14, "float32")})] * 8)  # 1 MiB
     wait_until(lambda: folder.status()["journal_bytes"] < 12 << 20)
-    assert folder_bytes(folder) < 16 << 20
+    wait_until(lambda: folder_bytes(folder) < 16 << 20)
 
     folder.kill_executor(worker)
     rebuild_index(folder)

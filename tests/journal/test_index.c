@@ -108,11 +108,12 @@ static void a_flipped_bit_is_never_served(void **state)
     kq_index_close(index);
 
     g_autofree char *path = g_build_filename(*state, "index.mdb", NULL);
-    kq_test_flip_bit(path, kq_text(value));
     index = open_index(*state);
+    kq_test_flip_bit(path, kq_text(value));
     assert_false(kq_index_get(index, kq_text("key"), value, sizeof value));
     assert_refused(kq_index_check(index, &err), err, KQ_ERR_CORRUPT, "index.mdb");
     kq_index_close(index);
+    assert_refused(kq_index_open(*state, &err), err, KQ_ERR_CORRUPT, "index.mdb");
 }
 
 int main(void)

@@ -30,5 +30,6 @@ void kq_test_flip_bit(const char *path, kq_bytes pattern)
     assert_non_null(memmem(bytes, size, pattern.data, pattern.size));
     for (char *at; (at = memmem(bytes, size, pattern.data, pattern.size));)
         *at ^= 1;
-    assert_true(g_file_set_contents(path, bytes, (gssize)size, NULL));
+    assert_true(
+        g_file_set_contents_full(path, bytes, (gssize)size, G_FILE_SET_CONTENTS_NONE, 0600, NULL));
 }

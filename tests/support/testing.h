@@ -38,7 +38,7 @@
         assert_int_equal((err).code, expected_code);                                               \
     } while (0)
 
-/* Damages each copy of the pattern in the file; LMDB leaves stale ones about. */
+/* Damages each copy of the pattern in the file, in place; LMDB leaves stale ones about. */
 void kq_test_flip_bit(const char *path, kq_bytes pattern);
 
 /* A cmocka setup and teardown: *state is the path of a new, private folder. */
