@@ -176,9 +176,9 @@ static bool has_link(const given *all, size_t count)
 }
 
 /* Jobs that are padded here share a form, and so a batch. The others are padded as they run. */
-static void pad_inputs(kq_call *call, const kq_ports *ports, given *all)
+static void pad_inputs(kq_call *call, const kq_ports *ports, given *all, size_t count)
 {
-    for (size_t i = 0; i < ports->count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const kq_port *port = &ports->ports[i];
         kq_tensor *tensor = &all[i].tensor;
         if (tensor->shape.rank == 0 || kq_shape_equal(&tensor->shape, &port->shape))
@@ -210,7 +210,7 @@ bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_
         !check_size("state", layout->state.size, err))
         return false;
     if (version->signature->dim_count)
-        pad_inputs(call, &layout->inputs, all);
+        pad_inputs(call, &layout->inputs, all, count);
     pack_inputs(call, all, count, inputs);
     return true;
 }
