@@ -122,7 +122,7 @@ void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_b
     if (!value) {
         kq_requests_refuse(core, peer, &err);
     } else if (!kq_work_recognise(value)) {
-        kq_requests_receive(core, peer, value, data);
+        kq_requests_receive(core, peer, value, head.size, data);
     } else if (kq_peer_role(peer) == KQ_ROLE_PRODUCER) {
         kq_error_set(&err, KQ_ERR_DENIED,
                      "the key %s has the role producer, and cannot run a worker",

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "broker/folder.h"
-#include "common/limits.h"
 #include "common/socket.h"
 
 enum {
@@ -38,15 +37,14 @@ typedef struct {
 
 #define ID_OFFSET offsetof(address, id)
 
+/* ZMQ_MAXMSGSIZE is not set: ZeroMQ enforces it by hanging up, where the core can say why. */
 static bool configure(void *socket)
 {
-    int64_t max_bytes = KQ_MAX_REQUEST_BYTES;
     return kq_socket_set(socket, ZMQ_ROUTER_MANDATORY, 1) &&
            kq_socket_set(socket, ZMQ_RCVHWM, RECEIVE_QUEUE) &&
            kq_socket_set(socket, ZMQ_SNDHWM, SEND_QUEUE) &&
            kq_socket_set(socket, ZMQ_LINGER, LINGER_MS) &&
-           kq_socket_set(socket, ZMQ_BACKLOG, BACKLOG) &&
-           zmq_setsockopt(socket, ZMQ_MAXMSGSIZE, &max_bytes, sizeof max_bytes) == 0;
+           kq_socket_set(socket, ZMQ_BACKLOG, BACKLOG);
 }
 
 static bool listen_on(kq_router *router, const char *endpoint, kq_error *err)

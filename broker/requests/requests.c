@@ -110,14 +110,23 @@ static kq_handler *find_handler(const kq_call *call, const kq_value *op, kq_erro
     return NULL;
 }
 
-static bool serve(kq_call *call, const kq_value *request, kq_error *err)
+static bool check_size(uint64_t size, kq_error *err)
+{
+    return size <= KQ_MAX_REQUEST_BYTES ||
+           kq_fail(err, KQ_ERR_TOO_LARGE, "the request has %" PRIu64 " bytes; the limit is %zu",
+                   size, KQ_MAX_REQUEST_BYTES);
+}
+
+static bool serve(kq_call *call, const kq_value *request, size_t size, kq_error *err)
 {
     if (request->type != MSGPACK_OBJECT_MAP)
         return kq_value_refuse(request, "a map with an \"op\"", err);
     kq_value body = *request;
     kq_value ref = take_field(&body, "ref");
     kq_value op = take_field(&body, "op");
-    kq_handler *handle = read_ref(call, &ref, err) ? find_handler(call, &op, err) : NULL;
+    if (!read_ref(call, &ref, err) || !check_size(size, err))
+        return false;
+    kq_handler *handle = find_handler(call, &op, err);
     if (!handle)
         return false;
     call->body = &body;
@@ -142,9 +151,8 @@ static const kq_field part_fields[] = {
 
 static bool check_part(const kq_core *core, const kq_peer *peer, const part *piece, kq_error *err)
 {
-    if (piece->total > KQ_MAX_REQUEST_BYTES)
-        return kq_fail(err, KQ_ERR_TOO_LARGE, "the request has %" PRIu64 " bytes; the limit is %zu",
-                       piece->total, KQ_MAX_REQUEST_BYTES);
+    if (!check_size(piece->total, err))
+        return false;
     if (piece->offset != peer->parts.size)
         return kq_fail(err, KQ_ERR_UNAVAILABLE,
                        "offset: expected %zu, got %" PRIu64 "; start again", peer->parts.size,
@@ -165,7 +173,7 @@ static bool serve_whole(kq_call *call, kq_error *err)
     peer->parts = (kq_buffer){0};
     call->is_whole = true;
     const kq_value *request = kq_unpack(&call->core->unpacker, kq_buffer_bytes(&whole), err);
-    bool ok = request && serve(call, request, err);
+    bool ok = request && serve(call, request, whole.size, err);
     kq_buffer_free(&whole);
     return ok;
 }
@@ -192,14 +200,15 @@ static bool handle_part(kq_call *call, kq_error *err)
     return true;
 }
 
-void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, kq_bytes surplus)
+void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, size_t size,
+                         kq_bytes surplus)
 {
     kq_buffer out = {0};
     kq_call call = {.core = core, .caller.peer = peer, .reply.out = &out, .job_at_fault = -1};
     kq_error err;
     err.code = KQ_OK;
     bool ok = surplus.data ? kq_fail(&err, KQ_ERR_INVALID, "expected one frame, got several")
-                           : serve(&call, request, &err);
+                           : serve(&call, request, size, &err);
     core->meters.refusals += !ok && err.code == KQ_ERR_FULL;
     if (!ok)
         kq_reply_error(core, &call.caller, &err, call.job_at_fault);

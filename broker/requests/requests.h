@@ -3,8 +3,9 @@
 
 #include "broker/core/model.h"
 
-/* `request` must be the tree in core->unpacker. */
-void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, kq_bytes surplus);
+/* `request` must be the tree in core->unpacker, of a frame of `size` bytes. */
+void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, size_t size,
+                         kq_bytes surplus);
 
 /* Answers something that could not be parsed at all. */
 void kq_requests_refuse(kq_core *core, kq_peer *peer, const kq_error *err);

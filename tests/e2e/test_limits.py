@@ -1,6 +1,7 @@
 """The sizes of docs/limits.md: the large work, and the too large are refused with both numbers."""
 
 import json
+import mmap
 import os
 import struct
 
@@ -136,6 +137,18 @@ def test_excesses_are_refused_at_once_with_both_numbers(served):
     wire.socket.send(b"\x91" * 40 + msgpack.packb(1))
     assert "more than 32 deep" in wire.receive()["error"]["message"]
     assert not any(wire.ask("status")["jobs"].values())
+
+
+def test_one_frame_past_the_request_limit_is_refused_on_a_connection_that_lives_on(served):
+    head = msgpack.packb({"op": "submit", "ref": 7, "jobs": None})[:-1]
+    head += struct.pack(">BI", 0xC6, 3 * GIB)
+    frame = mmap.mmap(-1, len(head) + 3 * GIB, flags=mmap.MAP_PRIVATE)
+    frame.write(head)
+    served.wire.socket.send(frame, copy=False)
+    reply = served.wire.receive()
+    assert (reply["ref"], reply["error"]["code"]) == (7, "too_large")
+    assert f"{len(frame)} bytes; the limit is {3 * GIB}" in reply["error"]["message"]
+    assert not any(served.wire.ask("status")["jobs"].values())
 
 
 def test_an_input_past_its_pipelines_maximum_is_refused_though_it_comes_in_parts(served):

@@ -2,7 +2,7 @@
 
 FUZZ_SECONDS ?= 300
 FUZZ_BUILD := $(BUILD)/fuzz
-FUZZ_TARGETS := $(addprefix fuzz-,wire journal pipeline npy safetensors bundle)
+FUZZ_TARGETS := $(addprefix fuzz-,wire journal pipeline npy safetensors bundle onnx)
 
 $(BUILD)/fuzzer: $(call objects_of,tests/fuzz/libfuzzer/driver.c $(call test_support,fuzz)) \
 		$(call archives,$(LAYERS_fuzz))
@@ -22,3 +22,5 @@ $(FUZZ_TARGETS): fuzz-%: fuzzer
 	KERNQ_FUZZ=$* KERNQ_FUZZ_CORPUS=$(FUZZ_BUILD)/$* G_SLICE=always-malloc $(FUZZ_BUILD)/fuzzer \
 		-max_total_time=$(FUZZ_SECONDS) -timeout=20 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
 		-artifact_prefix=$(FUZZ_BUILD)/$*- $(FUZZ_BUILD)/$*
+
+$(call objects_of,tests/fuzz/onnx.c) tidy/tests/fuzz/onnx.c: $(ONNX_SCHEMA).h

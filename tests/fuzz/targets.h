@@ -14,10 +14,11 @@ typedef struct {
 
 extern const kq_fuzz_target kq_fuzz_wire, kq_fuzz_journal;
 extern const kq_fuzz_target kq_fuzz_pipeline, kq_fuzz_npy, kq_fuzz_safetensors, kq_fuzz_bundle;
+extern const kq_fuzz_target kq_fuzz_onnx;
 
 #define KQ_FUZZ_TARGETS                                                                            \
     &kq_fuzz_wire, &kq_fuzz_journal, &kq_fuzz_pipeline, &kq_fuzz_npy, &kq_fuzz_safetensors,        \
-        &kq_fuzz_bundle
+        &kq_fuzz_bundle, &kq_fuzz_onnx
 
 /* A pipeline with a dimension, a default and state. */
 extern const char kq_fuzz_definition[];
