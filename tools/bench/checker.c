@@ -1,32 +1,59 @@
 #include "tools/bench/checker.h"
-#include "kernels/device.h"
 
-#include <glib.h>
 #include <inttypes.h>
 
 #include "client/convert.h"
+#include "common/clock.h"
+#include "kernels/device.h"
 #include "tools/replay/gap.h"
+
+#define THINNING 3 /* odd, so that the sample does not settle on one of 2^N producers */
+#define RECOMPUTE_US (400 * KQ_MS)
 
 void kq_checker_init(kq_checker *checker, const kq_traffic *traffic)
 {
-    uint64_t spread = traffic->job_count / KQ_CHECKER_SAMPLES | 1;
-    *checker = (kq_checker){traffic, traffic->stream_count ? traffic->stream_count : spread};
+    *checker = (kq_checker){traffic, MAX(traffic->stream_count, 1)};
+    g_mutex_init(&checker->lock);
 }
 
 void kq_checker_clear(kq_checker *checker)
 {
     for (size_t i = 0; i < KQ_CHECKER_SAMPLES; i++)
         kq_buffer_free(&checker->samples[i].outputs);
+    g_mutex_clear(&checker->lock);
 }
 
 static bool is_finite(const kernq_tensor *tensor)
 {
-    const uint32_t exponent = 0x7f800000;
-    const uint32_t *elements = tensor->data;
-    bool has_other = false;
-    for (size_t i = 0; i < tensor->size_bytes / sizeof *elements; i++)
-        has_other |= (elements[i] & exponent) == exponent;
-    return tensor->dtype == KERNQ_FLOAT32 && !has_other;
+    kq_port port = {.dtype = (kq_dtype)tensor->dtype, .size = tensor->size_bytes};
+    return !kq_find_not_finite(&(kq_ports){&port, 1, port.size}, tensor->data);
+}
+
+static void thin_out(kq_checker *checker)
+{
+    for (size_t i = 1; i < KQ_CHECKER_SAMPLES; i++) {
+        kq_checker_sample sample = checker->samples[i];
+        checker->samples[i] = (kq_checker_sample){0};
+        if (i % THINNING == 0)
+            checker->samples[i / THINNING] = sample;
+        else
+            kq_buffer_free(&sample.outputs);
+    }
+    checker->stride = checker->stride * THINNING;
+}
+
+static void keep_sample(kq_checker *checker, uint64_t number, const kernq_result *result)
+{
+    while (!checker->traffic->stream_count && number / checker->stride >= KQ_CHECKER_SAMPLES)
+        thin_out(checker);
+    if (number % checker->stride || number / checker->stride >= KQ_CHECKER_SAMPLES)
+        return;
+    kq_checker_sample *sample = &checker->samples[number / checker->stride];
+    sample->is_taken = true;
+    sample->seed = result->seed;
+    for (size_t i = 0; i < result->output_count; i++)
+        kq_buffer_append(&sample->outputs, result->outputs[i].tensor.data,
+                         result->outputs[i].tensor.size_bytes);
 }
 
 bool kq_checker_take(kq_checker *checker, uint64_t number, const kernq_result *result,
@@ -35,123 +62,112 @@ bool kq_checker_take(kq_checker *checker, uint64_t number, const kernq_result *r
     if (result->status != KERNQ_DONE)
         return kq_fail(err, KQ_ERR_DEVICE, "job %" PRIu64 " is %s: %s", result->id,
                        kernq_status_name(result->status), result->error ? result->error : "");
-    uint64_t sample = number / checker->stride;
-    bool is_sampled = number % checker->stride == 0 && sample < KQ_CHECKER_SAMPLES;
-    for (size_t i = 0; i < result->output_count; i++) {
-        const kernq_tensor *tensor = &result->outputs[i].tensor;
-        if (!is_finite(tensor))
-            return kq_fail(err, KQ_ERR_DEVICE, "output %s of job %" PRIu64 " is not finite float32",
+    for (size_t i = 0; i < result->output_count; i++)
+        if (!is_finite(&result->outputs[i].tensor))
+            return kq_fail(err, KQ_ERR_DEVICE,
+                           "output %s of job %" PRIu64 " is not finite; --values sets the inputs",
                            result->outputs[i].name, result->id);
-        if (is_sampled)
-            kq_buffer_append(&checker->samples[sample].outputs, tensor->data, tensor->size_bytes);
+    if (number % checker->stride == 0) {
+        g_mutex_lock(&checker->lock);
+        keep_sample(checker, number, result);
+        g_mutex_unlock(&checker->lock);
     }
-    if (is_sampled)
-        checker->samples[sample].seed = result->seed;
     return true;
 }
 
 typedef struct {
-    kq_pipeline *pipeline;
-    kq_layout *layout;
+    const kq_checker *checker;
     kq_device *device;
-    kq_launch launch;
-    kq_task task;
-    kq_buffer inputs;
+    kq_model *model;
+    kq_state *state;
 } reference;
 
-static bool lay_out(reference *self, const kq_traffic *traffic, kq_error *err)
+static void pack_inputs(const kq_traffic *traffic, const kernq_input *given, kq_buffer *packed)
 {
-    const kq_signature *signature = kq_pipeline_signature(self->pipeline);
-    const kq_shape *shapes[KQ_MAX_PORTS] = {0};
-    kq_traffic_job first;
-    kq_traffic_make_job(traffic, 0, &first);
-    kq_tensor given = kq_client_import_tensor(&first.input.tensor);
-    for (size_t i = 0; i < signature->input_count; i++)
-        if (!signature->inputs[i].fallback.data ||
-            g_str_equal(signature->inputs[i].name, first.input.name))
-            shapes[i] = &given.shape;
-    return kq_pipeline_bind(self->pipeline, shapes, &self->launch.dims, err) &&
-           (self->layout = kq_pipeline_layout(self->pipeline, &self->launch.dims, err));
-}
-
-static bool open_reference(reference *self, const kq_traffic *traffic, const kq_package *package,
-                           kq_error *err)
-{
-    self->pipeline = kq_pipeline_parse(kq_buffer_bytes(&package->definition), err);
-    if (!self->pipeline || !lay_out(self, traffic, err))
-        return false;
-    self->task.outputs = g_malloc0(self->layout->outputs.size);
-    self->launch.tasks = &self->task;
-    self->launch.count = 1;
-    self->device = kq_device_open(&(kq_device_options){.name = "cpu"}, err);
-    if (!self->device)
-        return false;
-    self->launch.model =
-        kq_model_load(self->device, self->pipeline, kq_buffer_bytes(&package->weights), err);
-    if (!self->launch.model)
-        return false;
-    return self->layout->state.size == 0 ||
-           (self->task.state = kq_state_new(self->launch.model, (kq_bytes){0}, err));
-}
-
-static void close_reference(reference *self)
-{
-    g_free(self->task.outputs);
-    kq_buffer_free(&self->inputs);
-    kq_state_free(self->task.state);
-    kq_model_free(self->launch.model);
-    kq_device_close(self->device);
-    kq_layout_free(self->layout);
-    kq_pipeline_free(self->pipeline);
-}
-
-static void pack_inputs(reference *self, const kernq_input *given)
-{
-    self->inputs.size = 0;
-    const kq_signature *signature = kq_pipeline_signature(self->pipeline);
+    const kq_signature *signature = kq_pipeline_signature(traffic->pipeline);
     for (size_t i = 0; i < signature->input_count; i++) {
         kq_bytes bytes = signature->inputs[i].fallback;
-        if (g_str_equal(signature->inputs[i].name, given->name))
-            bytes = (kq_bytes){given->tensor.data, given->tensor.size_bytes};
-        kq_buffer_append(&self->inputs, bytes.data, bytes.size);
+        if (traffic->inputs[i].is_sent)
+            bytes = kq_client_import_tensor(&(given++)->tensor).data;
+        kq_buffer_append(packed, bytes.data, bytes.size);
     }
 }
 
-static bool recompute_sample(reference *self, const kq_checker *checker, size_t sample,
-                             double *error, kq_error *err)
+static bool compute(const reference *self, const kq_traffic_job *job, uint64_t seed, void *outputs,
+                    kq_error *err)
 {
-    const kq_buffer *received = &checker->samples[sample].outputs;
-    const kq_layout *layout = self->layout;
-    kq_traffic_job job;
-    kq_traffic_make_job(checker->traffic, sample * checker->stride, &job);
-    pack_inputs(self, &job.input);
-    if (received->size != layout->outputs.size || self->inputs.size != layout->inputs.size)
-        return kq_fail(err, KQ_ERR_DEVICE, "a job's sizes are not those of its pipeline");
+    kq_buffer inputs = {0};
+    pack_inputs(self->checker->traffic, job->inputs, &inputs);
+    kq_task task = {.inputs = inputs.data, .outputs = outputs, .seed = seed, .state = self->state};
+    kq_launch launch = {.model = self->model, .dims = job->dims, .tasks = &task, .count = 1};
+    bool ok = kq_device_start(self->device, &launch, err) && kq_device_finish(self->device, err);
+    kq_buffer_free(&inputs);
+    return ok && (!task.failure || kq_fail(err, KQ_ERR_DEVICE, "on the CPU: %s", task.failure));
+}
 
-    self->task.inputs = self->inputs.data;
-    self->task.seed = checker->samples[sample].seed;
-    if (!kq_device_start(self->device, &self->launch, err) || !kq_device_finish(self->device, err))
+static bool recompute_sample(const reference *self, size_t index, kq_checker_findings *findings,
+                             kq_error *err)
+{
+    const kq_checker *checker = self->checker;
+    const kq_checker_sample *sample = &checker->samples[index];
+    kq_traffic_job job;
+    kq_traffic_make_job(checker->traffic, index * checker->stride, &job);
+    kq_layout *layout = kq_pipeline_layout(checker->traffic->pipeline, &job.dims, err);
+    if (!layout)
         return false;
     const kq_ports *ports = &layout->outputs;
-    *error = kq_gap_between(ports, self->task.outputs, ports, received->data, NULL).largest_error;
+    g_autofree void *expected = g_malloc0(ports->size);
+    bool ok = sample->outputs.size == ports->size
+                  ? compute(self, &job, sample->seed, expected, err)
+                  : kq_fail(err, KQ_ERR_DEVICE, "a job's sizes are not those of its pipeline");
+    if (ok) {
+        kq_gap gap = kq_gap_between(ports, expected, ports, sample->outputs.data, NULL);
+        findings->largest_error = MAX(findings->largest_error, gap.largest_error);
+        findings->count++;
+    }
+    kq_layout_free(layout);
+    return ok;
+}
+
+/* Without state the latest come first, so that the time is not spent on the warm-up's. */
+static bool recompute_samples(const reference *self, kq_checker_findings *findings, kq_error *err)
+{
+    int64_t deadline_us = kq_clock_us() + RECOMPUTE_US;
+    for (size_t i = 0; i < KQ_CHECKER_SAMPLES; i++) {
+        size_t index = self->state ? i : KQ_CHECKER_SAMPLES - 1 - i;
+        if (self->checker->samples[index].is_taken && !recompute_sample(self, index, findings, err))
+            return false;
+        if (findings->count && kq_clock_us() > deadline_us)
+            break;
+    }
     return true;
 }
 
-bool kq_checker_recompute(const kq_checker *checker, const kq_package *package,
-                          double *largest_error, kq_error *err)
+static bool load_and_recompute(reference *self, kq_bytes weights, kq_checker_findings *findings,
+                               kq_error *err)
 {
-    reference self = {0};
-    bool ok = open_reference(&self, checker->traffic, package, err);
-    *largest_error = 0;
-    for (size_t sample = 0; ok && sample < KQ_CHECKER_SAMPLES; sample++) {
-        double error = 0;
-        if (sample * checker->stride < checker->traffic->job_count)
-            ok = recompute_sample(&self, checker, sample, &error, err);
-        *largest_error = MAX(*largest_error, error);
-    }
-    close_reference(&self);
-    double tolerance = checker->traffic->workload->tolerance;
-    return ok && (*largest_error <= tolerance ||
-                  kq_fail(err, KQ_ERR_DEVICE, "results are up to %g from the CPU's; %g is allowed",
-                          *largest_error, tolerance));
+    const kq_pipeline *pipeline = self->checker->traffic->pipeline;
+    g_autofree char *platform =
+        kq_pipeline_platform(pipeline, kq_device_description(self->device), err);
+    if (!platform)
+        return true;
+    if (!(self->model = kq_model_load(self->device, pipeline, weights, err)))
+        return false;
+    if (kq_pipeline_signature(pipeline)->state_bytes &&
+        !(self->state = kq_state_new(self->model, (kq_bytes){0}, err)))
+        return false;
+    return recompute_samples(self, findings, err);
+}
+
+bool kq_checker_recompute(const kq_checker *checker, kq_bytes weights, const char *const *plugins,
+                          kq_checker_findings *findings, kq_error *err)
+{
+    reference self = {checker,
+                      kq_device_open(&(kq_device_options){.name = "cpu", .plugins = plugins}, err)};
+    *findings = (kq_checker_findings){0};
+    bool ok = self.device && load_and_recompute(&self, weights, findings, err);
+    kq_state_free(self.state);
+    kq_model_free(self.model);
+    kq_device_close(self.device);
+    return ok;
 }

@@ -4,8 +4,7 @@
 
 #include "common/clock.h"
 #include "common/socket.h"
-#include "tools/bench/driver.h"
-#include "tools/cli/children.h"
+#include "tools/bench/plan.h"
 #include "tools/cli/local.h"
 #include "tools/cli/overview.h"
 #include "tools/cli/pipelines.h"
@@ -15,31 +14,17 @@
 
 #define SCRATCH_PARENT "/var/tmp" /* /tmp is often in memory */
 #define USUAL_HEARTBEAT_US (500 * KQ_MS)
-#define MAX_JOBS 1000000000
-#define LONE_JOBS 5000       /* by default, with a window of 1 */
-#define CPU_WINDOW_DIVISOR 8 /* a deep window only adds latency there */
 
-static uint64_t job_count;
-static uint64_t window;
-static uint64_t stream_count;
-static bool has_keys;
 static volatile sig_atomic_t is_interrupted;
-
-static const kq_option options[] = {
-    {"jobs", KQ_OPTION_COUNT, &job_count, "N", "Jobs to time (enough for a few seconds)", MAX_JOBS},
-    {"window", KQ_OPTION_COUNT, &window, "N", "Jobs in flight; 1 measures a lone job's latency",
-     MAX_JOBS},
-    {"streams", KQ_OPTION_COUNT, &stream_count, "N", "Streams to spread gru's jobs over (1000)",
-     MAX_JOBS},
-    {"keys", KQ_OPTION_FLAG, &has_keys, NULL, "Give every job a random key"},
-    {0},
-};
 
 static const kq_column columns[] = {
     {"workload", "workload"},
     {"device", "device"},
     {"jobs", "jobs"},
+    {"producers", "producers"},
     {"window", "window"},
+    {"rate", "rate"},
+    {"pipelines", "pipelines"},
     {"streams", "streams"},
     {"keys", "keys"},
     {"seconds", "seconds"},
@@ -49,6 +34,7 @@ static const kq_column columns[] = {
     {"max (us)", "max_us"},
     {"mean batch", "mean_batch"},
     {"device busy", "device_busy"},
+    {"recomputed", "recomputed"},
     {"largest error", "largest_error"},
     {0},
 };
@@ -78,34 +64,60 @@ static bool read_workers(kq_cli *cli, worker_totals *totals, kq_error *err)
            (totals->count > 0 || kq_fail(err, KQ_ERR_UNAVAILABLE, "the broker has no worker"));
 }
 
-static void choose_sizes(const kq_workload *workload, bool has_gpu)
-{
-    if (!job_count)
-        job_count = has_gpu ? workload->gpu_jobs : workload->cpu_jobs;
-    if (!stream_count)
-        stream_count = workload->streams;
-    if (!window)
-        window = workload->window / (has_gpu ? 1 : CPU_WINDOW_DIVISOR);
-}
+typedef struct {
+    kq_cli *cli;
+    kq_bench_plan *plan;
+    kq_checker checker;
+    kq_driver *driver;
+    uint64_t jobs; /* so far, with those that were not timed */
+    kq_driver_timing timing;
+    kq_checker_findings findings;
+    worker_totals idle;
+    worker_totals warm;
+    worker_totals after;
+} benchmark;
 
-static bool drive(kq_cli *cli, const kq_bench_driver *driver, uint64_t first, uint64_t end,
-                  kq_bench_timing *timing, kq_error *err)
+static bool drive(benchmark *self, kq_driver_limits limits, kq_error *err)
 {
     kernq_error cause;
-    return kq_bench_drive(driver, first, end, timing, &cause, err) ||
-           (cause.code != KERNQ_OK && kq_cli_fail(cli, &cause, err));
+    if (!kq_driver_run(self->driver, limits, &self->timing, &cause, err))
+        return cause.code != KERNQ_OK && kq_cli_fail(self->cli, &cause, err);
+    self->jobs += self->timing.jobs;
+    return true;
 }
 
-static json_t *rounded(double number)
+/* The first jobs make every connection and load every version, however long that takes. */
+static bool warm_up(benchmark *self, kq_error *err)
 {
-    return kq_json_of_number(round(number * 100) / 100, false);
+    const kq_driver_options *driver = &self->plan->driver;
+    kq_driver_limits first = {.jobs = MAX(driver->producer_count, driver->pipeline_count)};
+    return drive(self, first, err) && drive(self, self->plan->warm_up, err) &&
+           read_workers(self->cli, &self->warm, err);
 }
 
-/* Workers report their launches with their heartbeats. */
-static void await_heartbeat(void)
+static bool check(benchmark *self, kq_error *err)
 {
+    const kq_bench_plan *plan = self->plan;
+    if (!kq_checker_recompute(&self->checker, kq_buffer_bytes(&plan->package.weights),
+                              kq_settings_worker().device.plugins, &self->findings, err))
+        return false;
+    return self->findings.largest_error <= plan->workload.tolerance ||
+           kq_fail(err, KQ_ERR_DEVICE, "results are up to %g from the CPU's; %g is allowed",
+                   self->findings.largest_error, plan->workload.tolerance);
+}
+
+/* Workers report their launches with their heartbeats, so the last count comes late. */
+static bool measure(benchmark *self, kq_error *err)
+{
+    if (!warm_up(self, err) || !drive(self, self->plan->timed, err))
+        return false;
     int64_t period_us = kq_settings_broker().heartbeat_us;
-    g_usleep((period_us ? period_us : USUAL_HEARTBEAT_US) * 5 / 4);
+    int64_t reported_us = kq_clock_us() + (period_us ? period_us : USUAL_HEARTBEAT_US) * 5 / 4;
+    if (!check(self, err))
+        return false;
+    int64_t left_us = reported_us - kq_clock_us();
+    g_usleep(MAX(left_us, 0));
+    return read_workers(self->cli, &self->after, err);
 }
 
 static void put_count(json_t *report, const char *key, uint64_t count)
@@ -113,82 +125,100 @@ static void put_count(json_t *report, const char *key, uint64_t count)
     json_object_set_new(report, key, kq_json_of_number(count, true));
 }
 
-static json_t *describe(const kq_traffic *traffic, bool has_gpu, const kq_bench_timing *timing)
+static void put_ratio(json_t *report, const char *key, double ratio)
 {
-    json_t *report =
-        json_pack("{s:s, s:s, s:b, s:f}", "workload", traffic->workload->name, "device",
-                  has_gpu ? "gpu" : "cpu", "keys", has_keys, "seconds", timing->seconds);
-    put_count(report, "jobs", job_count);
-    put_count(report, "warm_up_jobs", traffic->job_count - job_count);
-    put_count(report, "window", window);
-    if (stream_count)
-        put_count(report, "streams", stream_count);
-    put_count(report, "jobs_per_second", llround((double)job_count / timing->seconds));
+    json_object_set_new(report, key, kq_json_of_number(round(ratio * 100) / 100, false));
+}
+
+static void describe_plan(json_t *report, const kq_bench_plan *plan)
+{
+    json_object_set_new(report, "workload", json_string(plan->workload.name));
+    json_object_set_new(report, "keys", json_boolean(plan->traffic.has_keys));
+    put_count(report, "producers", plan->driver.producer_count);
+    put_count(report, "window", plan->driver.window);
+    if (plan->driver.rate)
+        put_count(report, "rate", plan->driver.rate);
+    if (plan->driver.pipeline_count > 1)
+        put_count(report, "pipelines", plan->driver.pipeline_count);
+    if (plan->traffic.stream_count)
+        put_count(report, "streams", plan->traffic.stream_count);
+}
+
+static void describe_outcome(json_t *report, const benchmark *self)
+{
+    const kq_driver_timing *timing = &self->timing;
+    const worker_totals *after = &self->after;
+    double busy_seconds = (after->device_ms - self->warm.device_ms) / 1000 / after->count;
+    json_object_set_new(report, "device", json_string(after->has_gpu ? "gpu" : "cpu"));
+    json_object_set_new(report, "seconds", json_real(timing->seconds));
+    put_count(report, "jobs", timing->jobs);
+    put_count(report, "warm_up_jobs", self->jobs - timing->jobs);
+    put_count(report, "jobs_per_second", llround((double)timing->jobs / timing->seconds));
     put_count(report, "p50_us", timing->p50_us);
     put_count(report, "p99_us", timing->p99_us);
     put_count(report, "max_us", timing->max_us);
-    return report;
+    put_ratio(report, "mean_batch", (double)self->jobs / (after->launches - self->idle.launches));
+    put_ratio(report, "device_busy", busy_seconds / timing->seconds);
+    put_count(report, "recomputed", self->findings.count);
+    if (self->findings.count)
+        json_object_set_new(report, "largest_error",
+                            kq_json_of_number(self->findings.largest_error, false));
 }
 
-/* Warms up with a few jobs, so that loading and compiling are not timed. */
-static json_t *measure(kq_cli *cli, const kq_bench_driver *driver, const worker_totals *idle,
-                       kq_error *err)
+static void print_report(const benchmark *self)
 {
-    const kq_traffic *traffic = driver->checker->traffic;
-    uint64_t warm_up_jobs = traffic->job_count - job_count;
-    kq_bench_timing timing;
-    worker_totals warm;
-    worker_totals after;
-    if (!drive(cli, driver, 0, warm_up_jobs, &timing, err) || !read_workers(cli, &warm, err) ||
-        !drive(cli, driver, warm_up_jobs, traffic->job_count, &timing, err))
-        return NULL;
-    await_heartbeat();
-    if (!read_workers(cli, &after, err))
-        return NULL;
-    json_t *report = describe(traffic, after.has_gpu, &timing);
-    double busy_seconds = (after.device_ms - warm.device_ms) / 1000 / after.count;
-    json_object_set_new(report, "mean_batch",
-                        rounded((double)traffic->job_count / (after.launches - idle->launches)));
-    json_object_set_new(report, "device_busy", rounded(busy_seconds / timing.seconds));
-    return report;
-}
-
-static bool check_and_print(const kq_cli *cli, const kq_checker *checker, const kq_package *package,
-                            json_t *report, kq_error *err)
-{
-    double largest_error;
-    if (!kq_checker_recompute(checker, package, &largest_error, err))
-        return false;
-    json_object_set_new(report, "largest_error", json_real(largest_error));
-    if (cli->json)
+    json_auto_t *report = json_object();
+    describe_plan(report, self->plan);
+    describe_outcome(report, self);
+    if (self->cli->json)
         kq_print_rounded_json(report);
     else
         kq_print_record(columns, report);
-    return true;
 }
 
-static bool run_workload(kq_cli *cli, const kq_workload *workload, const kq_package *package,
-                         kq_error *err)
+static bool add_versions(kq_cli *cli, const kq_bench_plan *plan, GPtrArray *names, kq_error *err)
+{
+    kq_package variant = {.weights = plan->package.weights};
+    char *name = NULL;
+    do {
+        kq_bench_plan_variant(plan, names->len, &variant.definition);
+        g_ptr_array_add(names, name = kq_cli_lend_package(cli, &variant, err));
+    } while (name && names->len < plan->driver.pipeline_count);
+    kq_buffer_free(&variant.definition);
+    return name && kq_cli_check_runnable(cli, name, err);
+}
+
+static bool connect_producers(kq_cli *cli, size_t count, GPtrArray *clients, kq_error *err)
+{
+    while (clients->len < count && kq_cli_client(cli, err))
+        g_ptr_array_add(clients, g_steal_pointer(&cli->client));
+    return clients->len == count;
+}
+
+static bool run_plan(kq_cli *cli, kq_bench_plan *plan, kq_error *err)
 {
     g_auto(kq_local_queue) queue = {0};
-    worker_totals workers;
-    if (!kq_local_queue_start(&queue, cli, err))
+    g_autoptr(GPtrArray) versions = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) clients = g_ptr_array_new_with_free_func((GDestroyNotify)kernq_close);
+    benchmark self = {cli, plan};
+    if (!kq_local_queue_start(&queue, cli, err) || !read_workers(cli, &self.idle, err) ||
+        !kq_bench_plan_finish(plan, self.idle.has_gpu, err) ||
+        !add_versions(cli, plan, versions, err) ||
+        !connect_producers(cli, plan->driver.producer_count, clients, err))
         return false;
-    g_autofree char *pipeline = kq_cli_lend_package(cli, package, err);
-    if (!pipeline || !read_workers(cli, &workers, err))
-        return false;
-    choose_sizes(workload, workers.has_gpu);
 
-    uint64_t warm_up_jobs = MIN(job_count / 20 + 1, 4 * window + 100);
-    kq_traffic traffic = {workload, warm_up_jobs + job_count, stream_count, has_keys};
-    kq_checker checker;
-    kq_traffic_generate(&traffic);
-    kq_checker_init(&checker, &traffic);
-    kq_bench_driver driver = {cli->client, pipeline, &checker, window, &is_interrupted};
-    json_auto_t *report = measure(cli, &driver, &workers, err);
-    bool ok = report && check_and_print(cli, &checker, package, report, err);
-    kq_checker_clear(&checker);
-    kq_traffic_clear(&traffic);
+    kq_driver_options options = plan->driver;
+    options.clients = (kernq_client **)clients->pdata;
+    options.pipelines = (char **)versions->pdata;
+    options.checker = &self.checker;
+    options.is_interrupted = &is_interrupted;
+    kq_checker_init(&self.checker, &plan->traffic);
+    self.driver = kq_driver_new(&options);
+    bool ok = measure(&self, err);
+    if (ok)
+        print_report(&self);
+    kq_driver_free(self.driver);
+    kq_checker_clear(&self.checker);
     return ok;
 }
 
@@ -227,23 +257,14 @@ static void warn_if_in_memory(const char *dir)
 
 static bool run(kq_cli *cli, kq_error *err)
 {
-    const kq_workload *workload = kq_workload_find(cli->arguments[0], err);
-    if (!workload)
-        return false;
-    if (stream_count && !workload->streams)
-        return kq_fail(err, KQ_ERR_INVALID, "--streams: %s has no state", workload->name);
-    if (window == 1 && !job_count)
-        job_count = MIN(LONE_JOBS, workload->cpu_jobs);
-    g_autofree char *program = kq_child_program();
-    g_autofree char *path = kq_workload_pipeline_path(workload, program, err);
-    g_auto(kq_package) package = {0};
-    if (!path || !kq_cli_read_package(&package, path, NULL, err))
+    g_auto(kq_bench_plan) plan = {0};
+    if (!kq_bench_plan_read(&plan, cli->arguments[0], err))
         return false;
 
     bool is_scratch = !cli->given_dir && !cli->given_endpoint;
     if (is_scratch && !use_scratch_folder(cli, err))
         return false;
-    bool ok = run_workload(cli, workload, &package, err);
+    bool ok = run_plan(cli, &plan, err);
     if (!cli->given_endpoint)
         warn_if_in_memory(cli->dir);
     if (is_scratch)
@@ -253,14 +274,14 @@ static bool run(kq_cli *cli, kq_error *err)
 
 const kq_verb kq_verb_bench = {
     .name = "bench",
-    .usage = "score|logmel|option|gru",
+    .usage = "score|logmel|option|gru|noop|FILE",
     .min_arguments = 1,
     .max_arguments = 1,
     .summary = "Measure jobs from submit to result in hand",
     .details = "Starts its own queue in a new folder under $TMPDIR or /var/tmp, and removes it.\n"
                "  With --dir it uses that folder and keeps it; with --connect, that broker.",
-    .example = "kernq bench score --jobs 1000000 --keys",
-    .options = {options, kq_device_name_options, kq_broker_options, kq_worker_limit_options,
+    .example = "kernq bench logmel --dim n=8000..80000 --producers 4",
+    .options = {kq_plan_options, kq_device_name_options, kq_broker_options, kq_worker_limit_options,
                 kq_device_tuning_options},
     .run = run,
 };
