@@ -16,15 +16,20 @@ struct kq_background {
     kq_error failure;
 };
 
+static void perform(kq_background *background, void *item)
+{
+    if (!background->failed && background->chore(item, background->data, &background->failure))
+        background->done_count++;
+    else
+        background->failed = true;
+}
+
 static void *work(void *data)
 {
     kq_background *background = data;
     void *item;
     while ((item = g_async_queue_pop(background->inbox)) != background) {
-        if (!background->failed && background->chore(item, background->data, &background->failure))
-            background->done_count++;
-        else
-            background->failed = true;
+        perform(background, item);
         eventfd_write(background->wake_fd, 1);
     }
     return NULL;
@@ -56,6 +61,13 @@ void kq_background_push(kq_background *background, void *item)
 {
     g_queue_push_tail(&background->items, item);
     g_async_queue_push(background->inbox, item);
+}
+
+void kq_background_perform(kq_background *background, void *item)
+{
+    g_assert(background->items.length == 0);
+    g_queue_push_tail(&background->items, item);
+    perform(background, item);
 }
 
 size_t kq_background_count(const kq_background *background)

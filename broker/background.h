@@ -1,4 +1,4 @@
-/* A thread that does slow writes in the order given, so that the broker's loop never waits. */
+/* A thread that does slow writes in the order given, so that the broker's loop need not wait. */
 #pragma once
 
 #include <stddef.h>
@@ -15,6 +15,9 @@ kq_background *kq_background_new(const char *name, kq_chore *chore, void *data, 
 void kq_background_free(kq_background *background, void (*free_item)(void *));
 
 void kq_background_push(kq_background *background, void *item);
+
+/* Does the item on this thread instead, and wakes nobody. There must be no other. */
+void kq_background_perform(kq_background *background, void *item);
 size_t kq_background_count(const kq_background *background); /* pushed and not collected */
 
 /* Sets `item` to the oldest one if it is done, else to NULL. Fails once an item has: nothing

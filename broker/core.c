@@ -112,12 +112,16 @@ void kq_core_stop(kq_core *core)
 }
 
 void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_bytes head,
-                          kq_bytes data)
+                          GBytes *frame)
 {
     kq_peer *peer = kq_peer_get(core, address);
+    kq_bytes data = {0};
+    if (frame)
+        data.data = g_bytes_get_data(frame, &data.size);
     kq_error err;
     kq_work message;
     peer->member = kq_numbered(core->members, member);
+    kq_journal_offer(core->journal, frame);
     const kq_value *value = kq_unpack(&core->unpacker, head, &err);
     if (!value) {
         kq_requests_refuse(core, peer, &err);
@@ -133,6 +137,7 @@ void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_b
     } else {
         kq_log(KQ_WARN, "a worker's message is malformed: %s", err.message);
     }
+    kq_journal_offer(core->journal, NULL);
     kq_forms_trim(core);
 }
 
@@ -173,6 +178,11 @@ void kq_core_set_room(kq_core *core, uint64_t room_bytes)
 int64_t kq_core_time_us(const kq_core *core)
 {
     return core->now_us;
+}
+
+bool kq_core_is_idle(const kq_core *core)
+{
+    return g_hash_table_size(core->jobs) == 0;
 }
 
 uint64_t kq_core_activity(const kq_core *core)

@@ -65,13 +65,14 @@ bool kq_core_has_members(const kq_core *core);
 uint64_t kq_core_revocations(const kq_core *core); /* It rises whenever a key is revoked. */
 
 /* `member` must be admitted. `address` is whatever the transport needs to answer, and no two
- * members share one. `data` is a second frame, if there is one. */
+ * members share one. `data` is a second frame or NULL, and the core may keep a reference. */
 void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_bytes head,
-                          kq_bytes data);
+                          GBytes *data);
 
 static inline void kq_core_receive(kq_core *core, kq_bytes address, kq_bytes head, kq_bytes data)
 {
-    kq_core_receive_from(core, KQ_OPERATOR, address, head, data);
+    g_autoptr(GBytes) copy = data.data ? g_bytes_new(data.data, data.size) : NULL;
+    kq_core_receive_from(core, KQ_OPERATOR, address, head, copy);
 }
 
 /* Acts on what has arrived and on the time, and returns when it next needs to. */
@@ -84,7 +85,7 @@ typedef struct {
     kq_peer *peer;
     kq_bytes address;
     kq_buffer head;
-    kq_buffer data;
+    GPtrArray *data;    /* of GBytes, to be joined; NULL for none */
     uint64_t needs_end; /* it leaves once the journal is durable this far */
 } kq_letter;
 
@@ -108,6 +109,8 @@ void kq_core_checkpoint(kq_core *core);
 /* What unfinished jobs will yet add to the journal, and how much new work may add. */
 uint64_t kq_core_owed_bytes(const kq_core *core);
 void kq_core_set_room(kq_core *core, uint64_t room_bytes);
+
+bool kq_core_is_idle(const kq_core *core); /* no job is unfinished */
 
 /* ---- For whoever rewrites the journal's files ---- */
 

@@ -5,13 +5,14 @@
 #include <unistd.h>
 
 #include "broker/folder.h"
+#include "common/clock.h"
 #include "common/socket.h"
 
 enum {
     MAX_ID_BYTES = 255,
     MAX_ENDPOINT_BYTES = 128,
-    MESSAGES_PER_TURN = 256,
-    BYTES_PER_TURN = 1 << 20,
+
+    TURN_US = 200,       /* so that workers are fed, and commits begun, between large requests */
     RECEIVE_QUEUE = 64,  /* messages from one peer that ZeroMQ reads ahead */
     SEND_QUEUE = 262144, /* past this, a peer that does not read loses small replies */
     LINGER_MS = 500,
@@ -124,12 +125,12 @@ size_t kq_router_poll_items(const kq_router *router, bool reading, zmq_pollitem_
     return count + KQ_GATE_POLL_ITEMS;
 }
 
-/* `gate` is NULL for the ipc socket. Returns the message's size, or 0 if none was waiting. */
-static size_t receive_one(void *socket, kq_gate *gate, kq_core *core)
+/* `gate` is NULL for the ipc socket. False if no message was waiting. */
+static bool receive_one(void *socket, kq_gate *gate, kq_core *core)
 {
     kq_frames frames;
     if (!kq_frames_receive(&frames, socket))
-        return 0;
+        return false;
     kq_bytes id = kq_message_bytes(&frames.frames[0]);
     address from = {.delimited = frames.count > 2 && kq_frame_bytes(&frames, 1).size == 0};
     memcpy(from.id, id.data, MIN(id.size, sizeof from.id));
@@ -137,24 +138,21 @@ static size_t receive_one(void *socket, kq_gate *gate, kq_core *core)
         !gate || (frames.count > 1 && kq_gate_identify(gate, core, &frames.frames[1], &from.pass));
     kq_frames_join(&frames, 2 + from.delimited);
     kq_bytes head = kq_frame_bytes(&frames, 1 + from.delimited);
-    kq_bytes data = kq_frame_bytes(&frames, 2 + from.delimited);
+    g_autoptr(GBytes) data = kq_frames_take(&frames, 2 + from.delimited);
     if (is_admitted && id.size <= sizeof from.id)
         kq_core_receive_from(core, from.pass.member, (kq_bytes){&from, ID_OFFSET + id.size}, head,
                              data);
     kq_frames_close(&frames);
-    return id.size + head.size + data.size;
+    return true;
 }
 
 static bool receive_some(void *socket, kq_gate *gate, kq_core *core)
 {
-    size_t bytes = 0;
-    for (int count = 0; count < MESSAGES_PER_TURN && bytes < BYTES_PER_TURN; count++) {
-        size_t size = receive_one(socket, gate, core);
-        if (size == 0)
-            return false;
-        bytes += size;
-    }
-    return true;
+    int64_t end_us = kq_clock_us() + TURN_US;
+    while (receive_one(socket, gate, core))
+        if (kq_clock_us() >= end_us)
+            return true;
+    return false;
 }
 
 bool kq_router_receive(kq_router *router, kq_core *core)
@@ -170,21 +168,14 @@ static void on_sent(void *data G_GNUC_UNUSED, void *message)
     kq_letter_free(message);
 }
 
-/* The last frame borrows its bytes from the message, and frees it when ZeroMQ is done. */
-static void send_last(void *socket, kq_letter *message, const kq_buffer *bytes)
+/* The frame borrows its bytes from the message, and frees it when ZeroMQ is done. */
+static void send_head(void *socket, kq_letter *message, int flags)
 {
     zmq_msg_t frame;
-    if (zmq_msg_init_data(&frame, bytes->data, bytes->size, on_sent, message) != 0)
+    if (zmq_msg_init_data(&frame, message->head.data, message->head.size, on_sent, message) != 0)
         g_error("out of memory");
-    kq_socket_send(socket, &frame, 0);
+    kq_socket_send(socket, &frame, flags);
     zmq_msg_close(&frame);
-}
-
-static void send_last_in_pieces(void *socket, kq_letter *message)
-{
-    g_autoptr(GBytes) data = g_bytes_new_with_free_func(message->data.data, message->data.size,
-                                                        (GDestroyNotify)kq_letter_free, message);
-    kq_socket_send_pieces(socket, data);
 }
 
 /* Sends the routing id, and gives the socket on which the message goes on; or NULL. */
@@ -211,12 +202,12 @@ static void send_one(kq_router *router, kq_core *core, kq_letter *message)
     }
     if (to->delimited)
         kq_socket_send_copy(socket, (kq_bytes){0}, ZMQ_SNDMORE);
-    if (message->data.size)
-        kq_socket_send_copy(socket, kq_buffer_bytes(&message->head), ZMQ_SNDMORE);
-    if (to->pass.member != KQ_OPERATOR && message->data.size > KQ_PIECE_BYTES)
-        send_last_in_pieces(socket, message);
-    else
-        send_last(socket, message, message->data.size ? &message->data : &message->head);
+    bool is_encrypted = to->pass.member != KQ_OPERATOR;
+    g_autoptr(GPtrArray) data = g_steal_pointer(&message->data);
+    send_head(socket, message, data ? ZMQ_SNDMORE : 0);
+    for (guint i = 0; data && i < data->len; i++)
+        kq_socket_send_data(socket, data->pdata[i], is_encrypted,
+                            i + 1 < data->len ? ZMQ_SNDMORE : 0);
 }
 
 void kq_router_send(kq_router *router, kq_core *core)

@@ -13,6 +13,8 @@
 #include "journal/segments.h"
 
 #define HOLD_US KQ_MS /* events that no reply waits for wait this long for company */
+#define QUICK_COMMIT_US KQ_MS
+#define QUICK_COMMIT_BYTES (KQ_MIB / 4)
 #define SECOND_COMMIT_BYTES (8 * KQ_MIB)
 #define BEHIND_BYTES (32 * KQ_MIB)
 #define CHECKPOINT_US (2 * KQ_SECOND)
@@ -33,6 +35,7 @@ struct kq_store {
     int64_t weigh_us; /* when to look at the free space again */
 
     kq_background *committer;
+    _Atomic int64_t write_us; /* that the last commit took */
     uint64_t sealed_end;
     int64_t commit_us; /* when the open blocks are due; KQ_NEVER if there are none */
 
@@ -46,10 +49,12 @@ struct kq_store {
 
 static bool write_commit(void *commit, void *data, kq_error *err)
 {
-    const kq_store *store = data;
+    kq_store *store = data;
+    int64_t start_us = kq_clock_us();
     while (!kq_commit_write(commit, err))
         if (!kq_reserve_relieve(store->reserve, err))
             return false;
+    store->write_us = kq_clock_us() - start_us;
     return true;
 }
 
@@ -198,22 +203,36 @@ static bool collect(kq_store *store, kq_error *err)
            kq_fail_in(err, "the index is damaged; start the broker again to rebuild it");
 }
 
-/* A second commit in the queue keeps the disk busy while this thread is. */
-static void commit_if_due(kq_store *store, int64_t now_us)
+/* With no job to look after meanwhile, handing over a quick commit only adds two wake-ups. */
+static bool is_quicker_here(const kq_store *store, size_t open_bytes)
+{
+    return open_bytes <= QUICK_COMMIT_BYTES && store->write_us <= QUICK_COMMIT_US &&
+           kq_core_is_idle(store->core);
+}
+
+/* A second commit in the queue keeps the disk busy while this thread is. Tells whether one was
+ * written here and now. */
+static bool commit_if_due(kq_store *store, int64_t now_us)
 {
     size_t open_bytes = kq_journal_open_bytes(store->journal);
     size_t in_flight = kq_background_count(store->committer);
     if (open_bytes == 0)
-        return;
+        return false;
     store->commit_us = MIN(store->commit_us, now_us + HOLD_US);
     bool is_large = open_bytes >= SECOND_COMMIT_BYTES;
     bool is_due = is_large || store->flushing || now_us >= store->commit_us ||
                   kq_core_awaits(store->core, store->sealed_end);
     if (!is_due || in_flight > is_large)
-        return;
-    kq_background_push(store->committer, kq_journal_seal(store->journal));
+        return false;
+    kq_commit *commit = kq_journal_seal(store->journal);
+    bool is_here = is_quicker_here(store, open_bytes);
+    if (is_here)
+        kq_background_perform(store->committer, commit);
+    else
+        kq_background_push(store->committer, commit);
     store->sealed_end = kq_journal_end(store->journal);
     store->commit_us = KQ_NEVER;
+    return is_here;
 }
 
 static bool is_indexing(const kq_store *store)
@@ -262,7 +281,11 @@ bool kq_store_advance(kq_store *store, int64_t *next_us, kq_error *err)
                             err)))
         return false;
     weigh_if_due(store, now_us);
-    commit_if_due(store, now_us);
+    if (commit_if_due(store, now_us)) {
+        if (!collect(store, err))
+            return false;
+        *next_us = 0; /* no thread will wake upkeep for it */
+    }
     checkpoint_if_due(store, now_us);
     if (kq_background_count(store->committer) == 0)
         *next_us = MIN(*next_us, store->commit_us);

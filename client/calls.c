@@ -23,16 +23,19 @@ static kq_ticket ticket_for_query(const kernq_client *client, uint64_t wait_ms)
 }
 
 /* Gives the error to report, if any, which may be `*unreadable`. */
-static const kernq_error *read_answer(const kq_ticket *ticket, const kq_value *answer,
-                                      const kernq_error *err, msgpack_zone *zone,
-                                      kernq_result *result, kernq_error *unreadable)
+static const kernq_error *read_answer(const kq_ticket *ticket, const kq_answer *answer,
+                                      msgpack_zone *zone, kernq_result *result,
+                                      kernq_error *unreadable)
 {
     kq_error cause;
-    if (answer && kq_client_read_result(answer, zone, result, &cause))
+    bool is_read =
+        answer->model ? kq_client_read_row(answer->value, answer->model, zone, result, &cause)
+                      : answer->value && kq_client_read_result(answer->value, zone, result, &cause);
+    if (is_read)
         return NULL;
     *result = (kernq_result){.id = ticket->id};
-    if (!answer)
-        return err;
+    if (!answer->value)
+        return answer->err;
     kq_client_fail(unreadable, KERNQ_IO, "the broker's result: %s", cause.message);
     unreadable->in_doubt = true;
     return unreadable;
@@ -40,12 +43,11 @@ static const kernq_error *read_answer(const kq_ticket *ticket, const kq_value *a
 
 /* --- Asynchronous calls --------------------------------------------------------------------- */
 
-static void call_back(const kq_ticket *ticket, const kq_value *answer, const kernq_error *err,
-                      msgpack_zone *scratch)
+static void call_back(const kq_ticket *ticket, const kq_answer *answer, msgpack_zone *scratch)
 {
     kernq_result result;
     kernq_error unreadable;
-    err = read_answer(ticket, answer, err, scratch, &result, &unreadable);
+    const kernq_error *err = read_answer(ticket, answer, scratch, &result, &unreadable);
     ticket->callback(ticket->data, ticket->index, &result, err);
 }
 
@@ -131,22 +133,22 @@ static void note_failure(blocking_call *call, const kernq_error *err)
     call->has_failed |= err != NULL;
 }
 
-static void collect_result(const kq_ticket *ticket, const kq_value *answer, const kernq_error *err,
+static void collect_result(const kq_ticket *ticket, const kq_answer *answer,
                            msgpack_zone *scratch G_GNUC_UNUSED)
 {
     blocking_call *call = ticket->data;
     kernq_error unreadable;
-    note_failure(call, read_answer(ticket, answer, err, call->set->zone,
+    note_failure(call, read_answer(ticket, answer, call->set->zone,
                                    &call->set->results[ticket->index], &unreadable));
 }
 
-static void collect_reply(const kq_ticket *ticket, const kq_value *answer, const kernq_error *err,
+static void collect_reply(const kq_ticket *ticket, const kq_answer *answer,
                           msgpack_zone *scratch G_GNUC_UNUSED)
 {
     blocking_call *call = ticket->data;
-    note_failure(call, err);
-    if (answer)
-        kq_pack_object(&call->reply, answer);
+    note_failure(call, answer->err);
+    if (answer->value)
+        kq_pack_object(&call->reply, answer->value);
 }
 
 static kq_ticket address_to_call(kq_ticket ticket, kq_ticket_receiver *receive, blocking_call *call)

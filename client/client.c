@@ -34,7 +34,7 @@ static void deliver(kernq_client *client)
     pthread_mutex_unlock(&client->lock);
     for (size_t i = 0; i < deliveries->len; i++) {
         const kq_delivery *due = &g_array_index(deliveries, kq_delivery, i);
-        due->ticket.receive(&due->ticket, due->answer, due->err, client->scratch);
+        due->ticket.receive(&due->ticket, &due->answer, client->scratch);
         msgpack_zone_clear(client->scratch);
     }
     pthread_mutex_lock(&client->lock);

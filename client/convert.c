@@ -207,25 +207,23 @@ static void pack_setting(kq_collection *map, const char *key, uint64_t setting)
         kq_pack_uint(kq_key(map, key), setting);
 }
 
-void kq_client_pack_job(kq_buffer *out, const kernq_job *job)
+void kq_client_pack_settings(kq_collection *map, const kernq_job *job)
 {
-    kq_collection map = kq_begin_map(out);
-    kq_client_pack_inputs(kq_key(&map, "inputs"), job->inputs, job->input_count);
-    pack_label(&map, "key", job->key);
-    pack_label(&map, "stream", job->stream);
-    pack_label(&map, "group", job->group);
-    pack_setting(&map, "delay_ms", job->delay_ms);
-    pack_setting(&map, "deadline_ms", job->deadline_ms);
-    pack_setting(&map, "timeout_ms", job->timeout_ms);
-    pack_setting(&map, "max_attempts", job->max_attempts);
+    pack_label(map, "key", job->key);
+    pack_label(map, "stream", job->stream);
+    pack_label(map, "group", job->group);
+    pack_setting(map, "delay_ms", job->delay_ms);
+    pack_setting(map, "deadline_ms", job->deadline_ms);
+    pack_setting(map, "timeout_ms", job->timeout_ms);
+    pack_setting(map, "max_attempts", job->max_attempts);
     if (job->has_seed)
-        kq_pack_uint(kq_key(&map, "seed"), job->seed);
+        kq_pack_uint(kq_key(map, "seed"), job->seed);
     if (job->priority)
-        kq_pack_int(kq_key(&map, "priority"), job->priority);
+        kq_pack_int(kq_key(map, "priority"), job->priority);
     if (job->after_count)
-        kq_pack_array(kq_key(&map, "after"), job->after_count);
+        kq_pack_array(kq_key(map, "after"), job->after_count);
     for (size_t i = 0; i < job->after_count; i++)
-        kq_pack_uint(out, job->after[i]);
+        kq_pack_uint(map->out, job->after[i]);
 }
 
 static void *allocate(msgpack_zone *zone, size_t size)
@@ -311,4 +309,47 @@ bool kq_client_read_result(const kq_value *value, msgpack_zone *zone, kernq_resu
                              .reason = copy_bytes(zone, wire.reason)};
     return (!wire.digest || kq_value_digest(wire.digest, &result->digest, err)) &&
            (!wire.outputs || kq_client_read_outputs(wire.outputs, zone, result, err));
+}
+
+typedef struct {
+    uint64_t id;
+    uint64_t seed;
+    uint64_t digest;
+    kq_bytes data;
+} wire_row;
+
+static const kq_field row_fields[] = {
+    KQ_FIELD(wire_row, id, KQ_UINT),
+    KQ_FIELD(wire_row, seed, KQ_UINT),
+    KQ_FIELD(wire_row, digest, KQ_UINT),
+    KQ_FIELD(wire_row, data, KQ_BINARY),
+};
+
+bool kq_client_read_row(const kq_value *value, const kernq_result *model, msgpack_zone *zone,
+                        kernq_result *result, kq_error *err)
+{
+    wire_row row = {0};
+    kq_list items = {value->via.array.ptr, value->via.array.size};
+    if (!kq_record_read_row(KQ_SCHEMA(row_fields), items, &row, err))
+        return false;
+    kernq_output *outputs = allocate(zone, model->output_count * sizeof *outputs);
+    *result = (kernq_result){.id = row.id,
+                             .status = model->status,
+                             .attempts = model->attempts,
+                             .seed = row.seed,
+                             .digest = row.digest,
+                             .version = copy_bytes(zone, kq_text(model->version)),
+                             .outputs = outputs,
+                             .output_count = model->output_count};
+    size_t offset = 0;
+    for (size_t i = 0; i < model->output_count; i++) {
+        size_t size = model->outputs[i].tensor.size_bytes;
+        if (size > row.data.size - offset)
+            return kq_fail(err, KQ_ERR_INVALID, "its data is shorter than its outputs");
+        outputs[i].name = copy_bytes(zone, kq_text(model->outputs[i].name));
+        outputs[i].tensor = model->outputs[i].tensor;
+        outputs[i].tensor.data = copy_bytes(zone, kq_bytes_slice(row.data, offset, size));
+        offset += size;
+    }
+    return true;
 }

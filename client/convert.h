@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/kernq.h"
+#include "common/pack.h"
 #include "common/unpack.h"
 
 /* Both accept a NULL `out`, and are always false. */
@@ -19,12 +20,16 @@ kq_tensor kq_client_import_tensor(const kernq_tensor *tensor);
 
 /* Checks only what encoding relies on. The broker checks the rest. */
 bool kq_client_check_batch(const kernq_batch *batch, kernq_error *err);
-void kq_client_pack_job(kq_buffer *out, const kernq_job *job);
+void kq_client_pack_settings(kq_collection *map, const kernq_job *job); /* all but its inputs */
 void kq_client_pack_inputs(kq_buffer *out, const kernq_input *inputs, size_t count);
 
 /* Reads a RESULT, or the bare id that `submit` answers with. All of it is copied to `zone`. */
 bool kq_client_read_result(const kq_value *value, msgpack_zone *zone, kernq_result *result,
                            kq_error *err);
+
+/* The same for the array that stands for a done result like `model`. */
+bool kq_client_read_row(const kq_value *value, const kernq_result *model, msgpack_zone *zone,
+                        kernq_result *result, kq_error *err);
 
 /* The same for a map of tensors, which become the result's outputs. */
 bool kq_client_read_outputs(const kq_value *map, msgpack_zone *zone, kernq_result *result,

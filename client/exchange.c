@@ -27,6 +27,7 @@ void kq_exchange_init(kq_exchange *exchange, kq_uplink *uplink, int64_t connect_
         .expiry_alarm_us = KQ_NEVER,
         .deliveries = g_array_new(false, false, sizeof(kq_delivery)),
         .errors = g_ptr_array_new_with_free_func(g_free),
+        .models = msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE),
     };
 }
 
@@ -35,6 +36,7 @@ void kq_exchange_clear(kq_exchange *exchange)
     g_hash_table_unref(exchange->in_flight);
     g_array_unref(exchange->deliveries);
     g_ptr_array_unref(exchange->errors);
+    msgpack_zone_free(exchange->models);
 }
 
 /* --- Answers -------------------------------------------------------------------------------- */
@@ -42,16 +44,16 @@ void kq_exchange_clear(kq_exchange *exchange)
 void kq_exchange_release(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket)
 {
     if (kq_outgoing_adds_jobs(request))
-        exchange->intake_bytes -= ticket->size;
+        exchange->intake_bytes -= ticket->size + ticket->data_size;
     ticket->receive = NULL;
 }
 
 void kq_exchange_settle(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket,
-                        const kq_value *answer, const kernq_error *err)
+                        kq_answer answer)
 {
     if (!ticket->receive)
         return;
-    kq_delivery delivery = {*ticket, answer, err};
+    kq_delivery delivery = {*ticket, answer};
     g_array_append_val(exchange->deliveries, delivery);
     kq_exchange_release(exchange, request, ticket);
 }
@@ -67,6 +69,7 @@ void kq_exchange_forget_deliveries(kq_exchange *exchange)
 {
     g_array_set_size(exchange->deliveries, 0);
     g_ptr_array_set_size(exchange->errors, 0);
+    msgpack_zone_clear(exchange->models);
 }
 
 static bool is_in_doubt(const kq_outgoing *request)
@@ -105,7 +108,8 @@ void kq_exchange_fail_request(kq_exchange *exchange, kq_outgoing *request, const
     kernq_error *kept = kq_exchange_keep_error(exchange, err);
     kept->in_doubt |= is_in_doubt(request);
     for (size_t i = 0; i < request->tickets->len; i++)
-        kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, i), NULL, kept);
+        kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, i),
+                           (kq_answer){.err = kept});
     kq_exchange_retire(exchange, request);
 }
 
@@ -180,7 +184,7 @@ static void expire_tickets(kq_exchange *exchange, kq_outgoing *request, int64_t 
         }
         if (!err)
             err = explain_expiry(exchange, request);
-        kq_exchange_settle(exchange, request, ticket, NULL, err);
+        kq_exchange_settle(exchange, request, ticket, (kq_answer){.err = err});
         request->is_stale = true;
     }
 }

@@ -4,11 +4,10 @@
 
 #include "client/outgoing.h"
 
-/* An answer that is due. Exactly one of `answer` and `err` is set. */
+/* An answer that is due. */
 typedef struct {
     kq_ticket ticket;
-    const kq_value *answer;
-    const kernq_error *err;
+    kq_answer answer;
 } kq_delivery;
 
 typedef struct {
@@ -29,8 +28,9 @@ typedef struct {
     int64_t send_alarm_us;
     int64_t expiry_alarm_us; /* no ticket runs out of time before this */
 
-    GArray *deliveries; /* only replies, ticks and aborts add to these two */
+    GArray *deliveries; /* only replies, ticks and aborts add to these three */
     GPtrArray *errors;
+    msgpack_zone *models;
 } kq_exchange;
 
 void kq_exchange_init(kq_exchange *exchange, kq_uplink *uplink, int64_t connect_us,
@@ -65,7 +65,7 @@ void kq_exchange_forget_deliveries(kq_exchange *exchange);
 
 /* Both end the request's duty to a ticket: the first with a delivery, unless it has had one. */
 void kq_exchange_settle(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket,
-                        const kq_value *answer, const kernq_error *err);
+                        kq_answer answer);
 void kq_exchange_release(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket);
 
 /* A copy that lasts until it has been delivered. */

@@ -24,7 +24,7 @@ static const struct {
 /* The list comes first, so that jobs are encoded straight into the frame that is sent. */
 static void start_frame(kq_outgoing *request)
 {
-    request->frame = kq_uplink_frame_new(request->uplink);
+    request->frame = kq_uplink_frame_new(request->uplink, KQ_HEAD_FRAME);
     request->fields = kq_begin_map(&request->frame->buffer);
     if (asks[request->ask].list)
         request->items = kq_begin_array(kq_key(&request->fields, asks[request->ask].list));
@@ -48,6 +48,8 @@ void kq_outgoing_free(kq_outgoing *request)
 {
     kq_uplink_frame_release(request->frame);
     g_array_unref(request->tickets);
+    kq_uplink_frame_release(request->data);
+    kq_input_pattern_release(request->pattern);
     g_free(request->pipeline);
     g_free(request->queue);
     g_free(request->refusal);
@@ -64,12 +66,36 @@ static size_t add_ticket(kq_outgoing *request, const kq_ticket *ticket, size_t o
     return added.size;
 }
 
+static size_t data_bytes(const kq_outgoing *request)
+{
+    return request->data ? request->data->buffer.size : 0;
+}
+
+static bool follows_pattern(const kq_outgoing *request, const kernq_job *job)
+{
+    return kq_input_pattern_matches(request->pattern, job) &&
+           data_bytes(request) + kq_input_pattern_size(request->pattern) <= KQ_MAX_JOB_BYTES;
+}
+
+/* The first job sets the pattern. */
 size_t kq_outgoing_add_job(kq_outgoing *request, const kq_ticket *ticket, const kernq_job *job)
 {
+    if (request->tickets->len == 0 && (request->pattern = kq_input_pattern_new(job)))
+        request->data = kq_uplink_frame_new(request->uplink, KQ_DATA_FRAME);
     size_t offset = request->frame->buffer.size;
-    kq_client_pack_job(kq_item(&request->items), job);
+    kq_ticket added = *ticket;
+    added.data_offset = data_bytes(request);
+    kq_collection map = kq_begin_map(kq_item(&request->items));
+    if (follows_pattern(request, job))
+        for (size_t i = 0; i < job->input_count; i++)
+            kq_buffer_append(&request->data->buffer, job->inputs[i].tensor.data,
+                             job->inputs[i].tensor.size_bytes);
+    else
+        kq_client_pack_inputs(kq_key(&map, "inputs"), job->inputs, job->input_count);
+    kq_client_pack_settings(&map, job);
+    added.data_size = data_bytes(request) - added.data_offset;
     request->has_streams |= job->stream != NULL;
-    return add_ticket(request, ticket, offset);
+    return add_ticket(request, &added, offset) + added.data_size;
 }
 
 void kq_outgoing_add_id(kq_outgoing *request, const kq_ticket *ticket)
@@ -94,7 +120,7 @@ void kq_outgoing_add_fields(kq_outgoing *request, const kq_ticket *ticket, const
 bool kq_outgoing_is_open(const kq_outgoing *request)
 {
     return !request->is_stale && request->tickets->len < FULL_JOBS &&
-           request->frame->buffer.size < FULL_BYTES;
+           request->frame->buffer.size + data_bytes(request) < FULL_BYTES;
 }
 
 bool kq_outgoing_is_wanted(const kq_outgoing *request)
@@ -125,6 +151,8 @@ kq_outgoing *kq_outgoing_split(kq_outgoing *request)
         kq_outgoing_new(request->uplink, request->ask, request->pipeline, request->queue);
     kq_uplink_frame_release(later->frame);
     later->frame = kq_uplink_frame_share(request->frame);
+    later->data = kq_uplink_frame_share(request->data);
+    later->pattern = kq_input_pattern_share(request->pattern);
     later->has_streams = request->has_streams;
     later->refusal = g_memdup2(request->refusal, sizeof *request->refusal);
     later->is_stale = request->is_stale = true;
@@ -132,6 +160,20 @@ kq_outgoing *kq_outgoing_split(kq_outgoing *request)
                         request->tickets->len - cut);
     g_array_set_size(request->tickets, cut);
     return later;
+}
+
+static void rewrite_data(kq_outgoing *request)
+{
+    kq_uplink_frame *old = request->data;
+    request->data = kq_uplink_frame_new(request->uplink, KQ_DATA_FRAME);
+    for (size_t i = 0; i < request->tickets->len; i++) {
+        kq_ticket *ticket = kq_outgoing_ticket(request, i);
+        kq_bytes bytes =
+            kq_bytes_slice(kq_buffer_bytes(&old->buffer), ticket->data_offset, ticket->data_size);
+        ticket->data_offset = data_bytes(request);
+        kq_buffer_append(&request->data->buffer, bytes.data, bytes.size);
+    }
+    kq_uplink_frame_release(old);
 }
 
 static void rewrite_frame(kq_outgoing *request)
@@ -154,6 +196,8 @@ static void rewrite_frame(kq_outgoing *request)
     for (uint32_t i = 0; i < request->own_fields; i++)
         kq_item(&request->fields);
     kq_uplink_frame_release(old);
+    if (request->data)
+        rewrite_data(request);
 }
 
 /* The broker answers when all of the jobs are final. Waiting in slices, which grow, keeps a slow
@@ -177,8 +221,12 @@ void kq_outgoing_send(kq_outgoing *request, uint64_t producer, uint64_t follows,
     kq_pack_uint(kq_key(fields, "ref"), request->ref);
     if (asks[request->ask].op)
         kq_pack_string(kq_key(fields, "op"), asks[request->ask].op);
-    if (asks[request->ask].waits)
+    if (asks[request->ask].waits) {
         kq_pack_uint(kq_key(fields, "wait_ms"), choose_wait_ms(request, now_us));
+        kq_pack_bool(kq_key(fields, "terse"), true);
+    }
+    if (request->pattern)
+        kq_input_pattern_pack(request->pattern, kq_key(fields, "like"));
     if (kq_outgoing_adds_jobs(request)) {
         kq_pack_string(kq_key(fields, "pipeline"), request->pipeline);
         kq_pack_uint(kq_key(fields, "producer"), producer);
@@ -189,5 +237,6 @@ void kq_outgoing_send(kq_outgoing *request, uint64_t producer, uint64_t follows,
     if (follows)
         kq_pack_uint(kq_key(fields, "follows"), follows);
     request->is_stale = true;
-    kq_uplink_send(request->uplink, request->frame, request->ref);
+    kq_uplink_send(request->uplink, request->frame, data_bytes(request) ? request->data : NULL,
+                   request->ref);
 }

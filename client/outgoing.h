@@ -2,15 +2,23 @@
 #pragma once
 
 #include "client/kernq.h"
+#include "client/pattern.h"
 #include "client/uplink.h"
 #include "common/pack.h"
 #include "common/record.h"
 
 typedef struct kq_ticket kq_ticket;
 
-/* Gets the ticket's part of the reply, or else an error. `scratch` lasts until it returns. */
-typedef void kq_ticket_receiver(const kq_ticket *ticket, const kq_value *answer,
-                                const kernq_error *err, msgpack_zone *scratch);
+/* A ticket's part of a reply, or else an error. */
+typedef struct {
+    const kq_value *value;
+    const kernq_result *model; /* if the value is a short row: the result that it is like */
+    const kernq_error *err;
+} kq_answer;
+
+/* `scratch` lasts until it returns. */
+typedef void kq_ticket_receiver(const kq_ticket *ticket, const kq_answer *answer,
+                                msgpack_zone *scratch);
 
 /* A caller's claim to one answer: for one job, or for a whole request that is not about jobs. */
 struct kq_ticket {
@@ -24,6 +32,8 @@ struct kq_ticket {
     int64_t deadline_us;   /* for the broker's answer */
     size_t offset;         /* of what it asks, in the request's frame */
     size_t size;
+    size_t data_offset; /* and in its data */
+    size_t data_size;
 };
 
 typedef enum {
@@ -39,11 +49,13 @@ typedef struct {
     char *pipeline;
     char *queue;
     GArray *tickets;
+    kq_input_pattern *pattern; /* may be NULL */
     bool has_streams;
     int64_t created_us; /* once it was filled: copying a large call is no wait for the broker */
 
     kq_uplink *uplink;
     kq_uplink_frame *frame;
+    kq_uplink_frame *data; /* the inputs that follow the pattern; NULL without one */
     kq_collection fields;
     kq_collection items; /* jobs or ids */
     uint32_t own_fields; /* how many the ticket of KQ_ASK_OTHER holds */

@@ -27,7 +27,8 @@ static void fail_call(kq_exchange *exchange, kq_outgoing *request, const kernq_e
     kernq_error *kept = kq_exchange_keep_error(exchange, err);
     kept->job = (ptrdiff_t)index;
     do
-        kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, i++), NULL, kept);
+        kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, i++),
+                           (kq_answer){.err = kept});
     while (i < request->tickets->len && kq_outgoing_ticket(request, i)->index != 0);
 }
 
@@ -110,19 +111,44 @@ static const kq_value *id_if_pending(const kq_value *result)
     return is_pending ? kq_value_find(result, "id") : NULL;
 }
 
+/* The last done result that a reply gave in full. */
+typedef struct {
+    const kq_value *value;
+    const kernq_result *model; /* the same, once a row has needed it */
+} last_done;
+
+static kq_answer follow(kq_exchange *exchange, last_done *last, const kq_value *value)
+{
+    kq_error unused;
+    if (value->type != MSGPACK_OBJECT_ARRAY) {
+        if (kq_value_find(value, "outputs"))
+            *last = (last_done){value};
+        return (kq_answer){value};
+    }
+    if (last->value && !last->model) {
+        kernq_result *model = msgpack_zone_malloc(exchange->models, sizeof *model);
+        if (model && kq_client_read_result(last->value, exchange->models, model, &unused))
+            last->model = model;
+    }
+    return (kq_answer){value, last->model};
+}
+
 /* Answers the tickets that it can, and asks again for the jobs that are pending or were left for
  * the next page. */
 static void on_answers(kq_exchange *exchange, kq_outgoing *request, kq_list answers, kq_list rest)
 {
     int64_t now_us = kq_clock_us();
     kq_outgoing *sequel = NULL;
+    last_done last = {0};
     for (size_t i = 0; i < answers.count + rest.count; i++) {
         kq_ticket *ticket = kq_outgoing_ticket(request, i);
         bool is_answered = i < answers.count;
+        kq_answer answer =
+            is_answered ? follow(exchange, &last, &answers.items[i]) : (kq_answer){0};
         const kq_value *id =
             is_answered ? id_if_pending(&answers.items[i]) : &rest.items[i - answers.count];
         if (is_answered && (!id || now_us >= ticket->wait_until_us)) {
-            kq_exchange_settle(exchange, request, ticket, &answers.items[i], NULL);
+            kq_exchange_settle(exchange, request, ticket, answer);
         } else if (ticket->receive) {
             if (!sequel)
                 sequel = kq_outgoing_new(exchange->uplink, KQ_ASK_RESULTS, NULL, NULL);
@@ -164,7 +190,7 @@ void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply)
     if (!wire.ok) {
         on_refusal(exchange, request, wire.error ? wire.error : reply);
     } else if (request->ask == KQ_ASK_OTHER) {
-        kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, 0), reply, NULL);
+        kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, 0), (kq_answer){reply});
         kq_exchange_retire(exchange, request);
     } else if (answers.count > 0 && answers.count + rest.count == request->tickets->len) {
         on_answers(exchange, request, answers, rest);

@@ -20,7 +20,7 @@ struct kq_uplink {
     bool connected;
     bool broken; /* lost, but replies may still wait in the socket */
     bool has_sent;
-    GAsyncQueue *spares;
+    GAsyncQueue *spares[KQ_FRAME_KINDS];
 };
 
 static void free_frame(void *data)
@@ -30,28 +30,29 @@ static void free_frame(void *data)
     g_free(frame);
 }
 
-kq_uplink_frame *kq_uplink_frame_new(kq_uplink *uplink)
+kq_uplink_frame *kq_uplink_frame_new(kq_uplink *uplink, kq_frame_kind kind)
 {
-    kq_uplink_frame *frame = g_async_queue_try_pop(uplink->spares);
+    kq_uplink_frame *frame = g_async_queue_try_pop(uplink->spares[kind]);
     if (!frame)
         frame = g_new0(kq_uplink_frame, 1);
     frame->buffer.size = 0;
-    frame->spares = uplink->spares;
+    frame->spares = uplink->spares[kind];
     g_atomic_ref_count_init(&frame->references);
     return frame;
 }
 
 kq_uplink_frame *kq_uplink_frame_share(kq_uplink_frame *frame)
 {
-    g_atomic_ref_count_inc(&frame->references);
+    if (frame)
+        g_atomic_ref_count_inc(&frame->references);
     return frame;
 }
 
 void kq_uplink_frame_release(kq_uplink_frame *frame)
 {
-    if (!g_atomic_ref_count_dec(&frame->references))
+    if (!frame || !g_atomic_ref_count_dec(&frame->references))
         return;
-    if (frame->buffer.alloc <= MAX_SPARE_BYTES && g_async_queue_length(frame->spares) < MAX_SPARES)
+    if (frame->buffer.size <= MAX_SPARE_BYTES && g_async_queue_length(frame->spares) < MAX_SPARES)
         g_async_queue_push_front(frame->spares, frame);
     else
         free_frame(frame);
@@ -84,7 +85,8 @@ kq_uplink *kq_uplink_open(const char *endpoint, kq_security security, kq_error *
 {
     kq_uplink *uplink = g_new0(kq_uplink, 1);
     uplink->endpoint = g_strdup(endpoint);
-    uplink->spares = g_async_queue_new_full(free_frame);
+    for (int kind = 0; kind < KQ_FRAME_KINDS; kind++)
+        uplink->spares[kind] = g_async_queue_new_full(free_frame);
     uplink->dealer = (kq_dealer){zmq_ctx_new(), &uplink->contact};
     if (kq_contact_init(&uplink->contact, uplink->endpoint, security, err) && dial(uplink, err))
         return uplink;
@@ -96,7 +98,8 @@ void kq_uplink_close(kq_uplink *uplink)
 {
     hang_up(uplink);
     kq_context_close(uplink->dealer.context);
-    g_async_queue_unref(uplink->spares);
+    for (int kind = 0; kind < KQ_FRAME_KINDS; kind++)
+        g_async_queue_unref(uplink->spares[kind]);
     g_free(uplink->endpoint);
     g_free(uplink);
 }
@@ -124,23 +127,14 @@ bool kq_uplink_check_key(const kq_uplink *uplink, kq_error *err)
            kq_contact_explain(&uplink->contact, uplink->dealer.state, err);
 }
 
-static void release_sent_frame(void *data G_GNUC_UNUSED, void *frame)
+static GBytes *lend(kq_uplink_frame *frame)
 {
-    kq_uplink_frame_release(frame);
+    return g_bytes_new_with_free_func(frame->buffer.data, frame->buffer.size,
+                                      (GDestroyNotify)kq_uplink_frame_release,
+                                      kq_uplink_frame_share(frame));
 }
 
-static bool send_whole(kq_uplink *uplink, kq_uplink_frame *frame)
-{
-    zmq_msg_t message;
-    if (zmq_msg_init_data(&message, frame->buffer.data, frame->buffer.size, release_sent_frame,
-                          kq_uplink_frame_share(frame)) != 0)
-        g_error("out of memory");
-    bool sent = kq_socket_send(uplink->dealer.socket, &message, 0);
-    zmq_msg_close(&message);
-    return sent;
-}
-
-static bool send_parts(kq_uplink *uplink, kq_bytes request, uint64_t ref)
+static bool send_parts(kq_uplink *uplink, kq_bytes request, uint64_t ref, int last_flags)
 {
     for (size_t offset = 0; offset < request.size; offset += PART_BYTES) {
         kq_buffer part = {0};
@@ -151,17 +145,24 @@ static bool send_parts(kq_uplink *uplink, kq_bytes request, uint64_t ref)
         kq_pack_uint(kq_key(&map, "total"), request.size);
         kq_pack_bin(kq_key(&map, "data"),
                     kq_bytes_slice(request, offset, MIN(PART_BYTES, request.size - offset)));
-        if (!kq_socket_send_buffer(uplink->dealer.socket, &part, 0))
+        bool is_last = offset + PART_BYTES >= request.size;
+        if (!kq_socket_send_buffer(uplink->dealer.socket, &part, is_last ? last_flags : 0))
             return false;
     }
     return true;
 }
 
-void kq_uplink_send(kq_uplink *uplink, kq_uplink_frame *frame, uint64_t ref)
+void kq_uplink_send(kq_uplink *uplink, kq_uplink_frame *frame, kq_uplink_frame *data, uint64_t ref)
 {
-    kq_bytes request = kq_buffer_bytes(&frame->buffer);
-    bool sent = request.size <= KQ_MAX_FRAME_BYTES ? send_whole(uplink, frame)
-                                                   : send_parts(uplink, request, ref);
+    void *socket = uplink->dealer.socket;
+    int flags = data ? ZMQ_SNDMORE : 0;
+    g_autoptr(GBytes) head = lend(frame);
+    g_autoptr(GBytes) inputs = data ? lend(data) : NULL;
+    bool sent = frame->buffer.size <= KQ_MAX_FRAME_BYTES
+                    ? kq_socket_send_bytes(socket, head, flags)
+                    : send_parts(uplink, kq_buffer_bytes(&frame->buffer), ref, flags);
+    if (sent && data)
+        sent = kq_socket_send_data(socket, inputs, uplink->contact.is_encrypted, 0);
     uplink->has_sent = true;
     if (!sent)
         uplink->broken = true;

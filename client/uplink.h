@@ -29,12 +29,22 @@ typedef struct {
     GAsyncQueue *spares;
 } kq_uplink_frame;
 
-kq_uplink_frame *kq_uplink_frame_new(kq_uplink *uplink);
+/* The two differ so much in size that they are reused apart. */
+typedef enum {
+    KQ_HEAD_FRAME,
+    KQ_DATA_FRAME,
+    KQ_FRAME_KINDS
+} kq_frame_kind;
+
+kq_uplink_frame *kq_uplink_frame_new(kq_uplink *uplink, kq_frame_kind kind);
+
+/* Both accept NULL. */
 kq_uplink_frame *kq_uplink_frame_share(kq_uplink_frame *frame);
 void kq_uplink_frame_release(kq_uplink_frame *frame);
 
-/* Sends a request, in parts if it is large. The frame must not change afterwards. */
-void kq_uplink_send(kq_uplink *uplink, kq_uplink_frame *frame, uint64_t ref);
+/* Sends a request, in parts if it is large. `data` may be NULL. The frames must not change
+ * afterwards. */
+void kq_uplink_send(kq_uplink *uplink, kq_uplink_frame *frame, kq_uplink_frame *data, uint64_t ref);
 
 typedef enum {
     KQ_UPLINK_IDLE,

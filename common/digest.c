@@ -3,15 +3,28 @@
 #include <glib.h>
 #include <sodium.h>
 #include <xxhash.h>
+#ifdef __x86_64__
+#include <xxh_x86dispatch.h> /* the same functions, on the widest vectors that the CPU has */
+#endif
+
+/* xxHash leaves the wide registers in use, which costs Intel's CPUs 200 ns at the next SSE step. */
+static uint64_t settle_vectors(uint64_t digest)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx"))
+        __asm__ volatile("vzeroupper" : "+r"(digest));
+#endif
+    return digest;
+}
 
 uint64_t kq_digest(kq_bytes bytes)
 {
-    return XXH3_64bits(bytes.data, bytes.size);
+    return settle_vectors(XXH3_64bits(bytes.data, bytes.size));
 }
 
 uint64_t kq_digest_seeded(kq_bytes bytes, uint64_t seed)
 {
-    return XXH3_64bits_withSeed(bytes.data, bytes.size, seed);
+    return settle_vectors(XXH3_64bits_withSeed(bytes.data, bytes.size, seed));
 }
 
 static void start_sodium(void)

@@ -15,6 +15,7 @@
 #define KQ_MAX_REQUEST_JOBS 65536
 #define KQ_MAX_NAME_BYTES 64   /* pipelines, queues and keys' names */
 #define KQ_MAX_LABEL_BYTES 255 /* keys, streams and groups */
+#define KQ_MAX_PORTS 64        /* inputs, outputs or state tensors of a pipeline */
 #define KQ_MAX_PARENTS 1024
 #define KQ_MAX_ATTEMPTS 100
 #define KQ_MAX_QUEUES 1024

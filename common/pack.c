@@ -41,15 +41,20 @@ void kq_pack_ids(kq_buffer *out, const uint64_t *ids, size_t count)
         kq_pack_uint(out, ids[i]);
 }
 
+void kq_pack_shape(kq_buffer *out, const kq_shape *shape)
+{
+    kq_pack_array(out, shape->rank);
+    for (int axis = 0; axis < shape->rank; axis++)
+        kq_pack_int(out, shape->dims[axis]);
+}
+
 void kq_pack_tensor(kq_buffer *out, const kq_tensor *tensor)
 {
     kq_pack_map(out, 3);
     kq_pack_string(out, "dtype");
     kq_pack_string(out, kq_dtype_name(tensor->dtype));
     kq_pack_string(out, "shape");
-    kq_pack_array(out, tensor->shape.rank);
-    for (int axis = 0; axis < tensor->shape.rank; axis++)
-        kq_pack_int(out, tensor->shape.dims[axis]);
+    kq_pack_shape(out, &tensor->shape);
     kq_pack_string(out, "data");
     kq_pack_bin(out, tensor->data);
 }

@@ -105,6 +105,7 @@ void kq_put_text(kq_collection *map, const char *key, kq_bytes text);
 void kq_put_nonzero(kq_collection *map, const char *key, uint64_t value);
 
 void kq_pack_ids(kq_buffer *out, const uint64_t *ids, size_t count);
+void kq_pack_shape(kq_buffer *out, const kq_shape *shape);
 void kq_pack_tensor(kq_buffer *out, const kq_tensor *tensor);
 
 /* A digest as 16 hexadecimal digits, since JavaScript's numbers cannot hold 64 bits. */

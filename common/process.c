@@ -100,5 +100,6 @@ void kq_keep_freed_memory(void)
 {
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 128 << 20);
-    mallopt(M_TOP_PAD, 64 << 20); /* or else threads unmap their heaps */
+    mallopt(M_TOP_PAD, 16 << 20);
+    mallopt(M_ARENA_MAX, 1); /* further arenas unmap their heaps whatever the threshold */
 }

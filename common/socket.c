@@ -154,15 +154,17 @@ bool kq_socket_send_bytes(void *socket, GBytes *bytes, int flags)
     return sent;
 }
 
-bool kq_socket_send_pieces(void *socket, GBytes *bytes)
+bool kq_socket_send_data(void *socket, GBytes *bytes, bool is_encrypted, int flags)
 {
+    if (!is_encrypted)
+        return kq_socket_send_bytes(socket, bytes, flags);
     size_t size = g_bytes_get_size(bytes);
     size_t offset = 0;
     do {
         size_t piece_bytes = MIN(size - offset, KQ_PIECE_BYTES);
         g_autoptr(GBytes) piece = g_bytes_new_from_bytes(bytes, offset, piece_bytes);
         offset += piece_bytes;
-        if (!kq_socket_send_bytes(socket, piece, offset < size ? ZMQ_SNDMORE : 0))
+        if (!kq_socket_send_bytes(socket, piece, offset < size ? ZMQ_SNDMORE : flags))
             return false;
     } while (offset < size);
     return true;
@@ -207,6 +209,22 @@ void kq_frames_join(kq_frames *frames, size_t first)
     }
     kq_message_take(&frames->frames[first], &whole);
     frames->count = first + 1;
+}
+
+static void close_frame(void *frame)
+{
+    zmq_msg_close(frame);
+    g_free(frame);
+}
+
+GBytes *kq_frames_take(kq_frames *frames, size_t index)
+{
+    if (index >= frames->count)
+        return NULL;
+    zmq_msg_t *kept = g_new(zmq_msg_t, 1);
+    zmq_msg_init(kept);
+    zmq_msg_move(kept, &frames->frames[index]);
+    return g_bytes_new_with_free_func(zmq_msg_data(kept), zmq_msg_size(kept), close_frame, kept);
 }
 
 /* Its queue has no limit, since ZeroMQ would stall on a full one. */

@@ -52,10 +52,10 @@ bool kq_socket_send_copy(void *socket, kq_bytes bytes, int flags);
 /* Sends the bytes as one frame, which holds a reference to them. */
 bool kq_socket_send_bytes(void *socket, GBytes *bytes, int flags);
 
-/* ZeroMQ encrypts a frame in one go, and serves no other connection meanwhile. So large data ends
- * its message as several frames, which kq_frames_join puts together. */
+/* ZeroMQ encrypts a frame in one go, and serves no other connection meanwhile. So large data goes
+ * there as several frames, which kq_frames_join puts together. */
 #define KQ_PIECE_BYTES (32 * KQ_MIB)
-bool kq_socket_send_pieces(void *socket, GBytes *bytes);
+bool kq_socket_send_data(void *socket, GBytes *bytes, bool is_encrypted, int flags);
 
 /* The first frames of a message; any more are dropped. */
 typedef struct {
@@ -69,6 +69,9 @@ void kq_frames_close(kq_frames *frames);
 
 /* Makes one frame of those from `first` on. */
 void kq_frames_join(kq_frames *frames, size_t first);
+
+/* Takes over a frame, without a copy. NULL past the last. */
+GBytes *kq_frames_take(kq_frames *frames, size_t index);
 
 /* Absent past the last frame. */
 static inline kq_bytes kq_frame_bytes(kq_frames *frames, size_t index)

@@ -183,23 +183,31 @@ static const kq_field tensor_fields[] = {
     KQ_FIELD(wire_tensor, data, KQ_BINARY, .required = true),
 };
 
-bool kq_value_tensor(const kq_value *value, kq_tensor *tensor, kq_error *err)
+bool kq_value_tensor_type(kq_bytes dtype, const kq_value *shape, size_t rank, kq_tensor *tensor,
+                          kq_error *err)
 {
-    wire_tensor wire = {0};
-    if (!kq_record_read_map(KQ_SCHEMA(tensor_fields), value, &wire, err))
-        return false;
-    if (!kq_dtype_parse(wire.dtype, &tensor->dtype, err))
+    if (!kq_dtype_parse(dtype, &tensor->dtype, err))
         return kq_fail_in(err, "dtype");
-    tensor->data = wire.data;
-    tensor->shape.rank = (int)wire.shape.count;
-    for (size_t axis = 0; axis < wire.shape.count; axis++)
-        if (!kq_value_int(&wire.shape.items[axis], &tensor->shape.dims[axis], err))
+    tensor->shape.rank = (int)rank;
+    for (size_t axis = 0; axis < rank; axis++)
+        if (!kq_value_int(&shape[axis], &tensor->shape.dims[axis], err))
             return kq_fail_in(err, "shape");
     int64_t count = kq_shape_count(&tensor->shape);
     if (count < 0)
         return kq_fail(err, KQ_ERR_INVALID, "shape: no tensor can have the shape %s",
                        kq_shape_text(&tensor->shape).text);
-    size_t size = (size_t)count * kq_dtype_size(tensor->dtype);
+    tensor->data = (kq_bytes){NULL, (size_t)count * kq_dtype_size(tensor->dtype)};
+    return true;
+}
+
+bool kq_value_tensor(const kq_value *value, kq_tensor *tensor, kq_error *err)
+{
+    wire_tensor wire = {0};
+    if (!kq_record_read_map(KQ_SCHEMA(tensor_fields), value, &wire, err) ||
+        !kq_value_tensor_type(wire.dtype, wire.shape.items, wire.shape.count, tensor, err))
+        return false;
+    size_t size = tensor->data.size;
+    tensor->data = wire.data;
     if (size != wire.data.size)
         return kq_fail(err, KQ_ERR_INVALID, "data: expected %zu bytes for %s %s, got %zu", size,
                        kq_dtype_name(tensor->dtype), kq_shape_text(&tensor->shape).text,

@@ -35,5 +35,9 @@ bool kq_value_uint(const kq_value *value, uint64_t *integer, kq_error *err);
 bool kq_value_int(const kq_value *value, int64_t *integer, kq_error *err);
 bool kq_value_digest(const kq_value *value, uint64_t *digest, kq_error *err);
 
+/* Reads all of a tensor but its data, of which it sets only the size. */
+bool kq_value_tensor_type(kq_bytes dtype, const kq_value *shape, size_t rank, kq_tensor *tensor,
+                          kq_error *err);
+
 /* Checks that the data fits the dtype and shape. */
 bool kq_value_tensor(const kq_value *value, kq_tensor *tensor, kq_error *err);

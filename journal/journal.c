@@ -7,10 +7,20 @@
 #include "journal/segments.h"
 
 enum {
-    CACHED_BLOCKS = 64, /* durable ones; those that are not yet durable all stay */
+    CACHED_BYTES = 64 << 20, /* of durable blocks; those that are not yet durable all stay */
+    WORTH_BORROWING_BYTES = 128 << 10,
+    PREFETCH_BYTES = 1024,
+    CACHE_LINE_BYTES = 64,
     SPARE_BLOCKS = 24,
     USUAL_EVENT_BYTES = 256,
 };
+
+/* A block in memory. Its data follows it, unless it is borrowed. */
+typedef struct {
+    kq_block block;
+    GBytes *lender;
+    size_t weight; /* the bytes that dropping it would free */
+} page;
 
 struct kq_journal {
     kq_storage *storage;
@@ -18,13 +28,17 @@ struct kq_journal {
     uint64_t sealed_end;
     uint64_t durable_end;
 
-    GPtrArray *recent; /* the blocks just before `end`, in order */
+    GPtrArray *recent; /* the pages just before `end`, in order */
     GPtrArray *spare;
     kq_block *open_events;
     kq_block *open_payloads;
     size_t open_bytes;
 
-    kq_buffer encoded;
+    GBytes *offer;
+    const uint8_t *offer_next; /* where the last payload that was borrowed from it ends */
+    page *offer_page;          /* and the page that it ends in */
+
+    kq_buffer encoded; /* the last event, until it is placed */
     kq_buffer fetched;
     kq_unpacker unpacker;
 };
@@ -35,6 +49,14 @@ struct kq_commit {
     kq_block *blocks[];
 };
 
+static void free_page(void *data)
+{
+    page *old = data;
+    if (old && old->lender)
+        g_bytes_unref(old->lender);
+    g_free(old);
+}
+
 kq_journal *kq_journal_new(kq_storage *storage)
 {
     kq_journal *journal = g_new0(kq_journal, 1);
@@ -42,7 +64,7 @@ kq_journal *kq_journal_new(kq_storage *storage)
     journal->end = storage->end_block;
     journal->sealed_end = storage->end_block;
     journal->durable_end = storage->end_block;
-    journal->recent = g_ptr_array_new_with_free_func(g_free);
+    journal->recent = g_ptr_array_new_with_free_func(free_page);
     journal->spare = g_ptr_array_new_with_free_func(g_free);
     return journal;
 }
@@ -99,11 +121,25 @@ size_t kq_journal_unsettled_bytes(const kq_journal *journal)
 static kq_block *open_block(kq_journal *journal, kq_block_kind kind)
 {
     GPtrArray *spare = journal->spare;
-    kq_block *block = spare->len ? g_ptr_array_steal_index(spare, spare->len - 1)
-                                 : g_malloc(sizeof *block + KQ_BLOCK_BYTES);
-    *block = (kq_block){.number = journal->end++, .kind = kind, .data = (uint8_t *)(block + 1)};
-    g_ptr_array_add(journal->recent, block);
-    return block;
+    page *fresh = spare->len ? g_ptr_array_steal_index(spare, spare->len - 1)
+                             : g_malloc(sizeof *fresh + KQ_BLOCK_BYTES);
+    *fresh = (page){{journal->end++, kind, 0, (uint8_t *)(fresh + 1)}, NULL, KQ_BLOCK_BYTES};
+    g_ptr_array_add(journal->recent, fresh);
+    return &fresh->block;
+}
+
+/* The last page of a lender keeps all of it in memory. */
+static kq_block *open_borrowed_block(kq_journal *journal, const void *data)
+{
+    page *fresh = g_new(page, 1);
+    *fresh = (page){{journal->end++, KQ_PAYLOAD_BLOCK, 0, (uint8_t *)data},
+                    g_bytes_ref(journal->offer),
+                    g_bytes_get_size(journal->offer)};
+    if (journal->offer_page)
+        journal->offer_page->weight = 0;
+    journal->offer_page = fresh;
+    g_ptr_array_add(journal->recent, fresh);
+    return &fresh->block;
 }
 
 static kq_address end_of(const kq_block *block)
@@ -111,41 +147,84 @@ static kq_address end_of(const kq_block *block)
     return kq_address_of(block->number, block->size);
 }
 
-static void put_bytes(kq_journal *journal, kq_block *block, kq_bytes bytes)
+/* Takes the block's next bytes. Those after them would otherwise be waited for line by line. */
+static void *claim(kq_journal *journal, kq_block *block, size_t size)
 {
-    if (bytes.size)
-        memcpy(block->data + block->size, bytes.data, bytes.size);
-    block->size += bytes.size;
-    journal->open_bytes += bytes.size;
+    uint8_t *place = block->data + block->size;
+    size_t ahead = MAX(size, (size_t)PREFETCH_BYTES);
+    for (size_t offset = 0; offset < MIN(size, (size_t)PREFETCH_BYTES); offset += CACHE_LINE_BYTES)
+        __builtin_prefetch(place + ahead + offset);
+    block->size += size;
+    journal->open_bytes += size;
+    return place;
 }
 
-static void put_frame(kq_journal *journal, kq_bytes body)
+static void write_frame(kq_block *block, size_t offset, kq_bytes body)
 {
-    kq_frame_header header = kq_frame_header_of(body, end_of(journal->open_events));
-    put_bytes(journal, journal->open_events, (kq_bytes){&header, sizeof header});
-    put_bytes(journal, journal->open_events, body);
+    kq_frame_header header = kq_frame_header_of(body, kq_address_of(block->number, offset));
+    memcpy(block->data + offset, &header, sizeof header);
+    if (body.size)
+        memcpy(block->data + offset + sizeof header, body.data, body.size);
+}
+
+/* The last event has its place in the block, but is copied there only when that is needed: to read
+ * bytes that were only just written, the CPU would wait for all its earlier writes. */
+static void place_last_event(kq_journal *journal)
+{
+    kq_bytes body = kq_buffer_bytes(&journal->encoded);
+    kq_block *block = journal->open_events;
+    if (body.size)
+        write_frame(block, block->size - body.size - sizeof(kq_frame_header), body);
+    journal->encoded.size = 0;
 }
 
 static void close_events(kq_journal *journal)
 {
-    if (journal->open_events)
-        put_frame(journal, (kq_bytes){0});
-    journal->open_events = NULL;
+    kq_block *block = g_steal_pointer(&journal->open_events);
+    if (!block)
+        return;
+    write_frame(block, block->size, (kq_bytes){0});
+    claim(journal, block, sizeof(kq_frame_header));
 }
 
 void kq_journal_append(kq_journal *journal, kq_event *event)
 {
-    journal->encoded.size = 0;
+    place_last_event(journal);
     kq_event_encode(event, &journal->encoded);
-    size_t needed_bytes = journal->encoded.size + 2 * sizeof(kq_frame_header);
+    event->size = sizeof(kq_frame_header) + journal->encoded.size;
+    size_t needed_bytes = event->size + sizeof(kq_frame_header);
     g_assert(needed_bytes <= KQ_BLOCK_BYTES);
     if (!journal->open_events || journal->open_events->size + needed_bytes > KQ_BLOCK_BYTES) {
         close_events(journal);
         journal->open_events = open_block(journal, KQ_EVENT_BLOCK);
     }
     event->address = end_of(journal->open_events);
-    event->size = sizeof(kq_frame_header) + journal->encoded.size;
-    put_frame(journal, kq_buffer_bytes(&journal->encoded));
+    claim(journal, journal->open_events, event->size);
+}
+
+void kq_journal_offer(kq_journal *journal, GBytes *memory)
+{
+    if (journal->offer_page && journal->open_payloads == &journal->offer_page->block)
+        journal->open_payloads = NULL;
+    bool is_worth_it = memory && g_bytes_get_size(memory) >= WORTH_BORROWING_BYTES;
+    journal->offer = is_worth_it ? memory : NULL;
+    journal->offer_next = is_worth_it ? g_bytes_get_data(memory, NULL) : NULL;
+    journal->offer_page = NULL;
+}
+
+/* The first payload that does not follow on ends the offer, so that blocks stay large. */
+static bool borrows(kq_journal *journal, kq_bytes bytes)
+{
+    if (!journal->offer)
+        return false;
+    if (bytes.data != journal->offer_next) {
+        kq_journal_offer(journal, NULL);
+        return false;
+    }
+    if (!journal->offer_page)
+        journal->open_payloads = NULL;
+    journal->offer_next += bytes.size;
+    return true;
 }
 
 /* A payload that does not fit starts a block. One larger than a block fills consecutive ones, so
@@ -153,13 +232,18 @@ void kq_journal_append(kq_journal *journal, kq_event *event)
 kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes)
 {
     kq_payload payload = {.size = bytes.size, .digest = kq_digest(bytes)};
+    bool is_borrowed = bytes.size > 0 && borrows(journal, bytes);
     for (size_t done = 0; done < bytes.size; done += KQ_BLOCK_BYTES) {
-        size_t size = MIN(bytes.size - done, (size_t)KQ_BLOCK_BYTES);
-        if (!journal->open_payloads || journal->open_payloads->size + size > KQ_BLOCK_BYTES)
-            journal->open_payloads = open_block(journal, KQ_PAYLOAD_BLOCK);
+        kq_bytes piece =
+            kq_bytes_slice(bytes, done, MIN(bytes.size - done, (size_t)KQ_BLOCK_BYTES));
+        if (!journal->open_payloads || journal->open_payloads->size + piece.size > KQ_BLOCK_BYTES)
+            journal->open_payloads = is_borrowed ? open_borrowed_block(journal, piece.data)
+                                                 : open_block(journal, KQ_PAYLOAD_BLOCK);
         if (done == 0)
             payload.address = end_of(journal->open_payloads);
-        put_bytes(journal, journal->open_payloads, kq_bytes_slice(bytes, done, size));
+        void *place = claim(journal, journal->open_payloads, piece.size);
+        if (!is_borrowed)
+            memcpy(place, piece.data, piece.size);
     }
     return payload;
 }
@@ -171,7 +255,9 @@ kq_commit *kq_journal_seal(kq_journal *journal)
     size_t count = journal->end - journal->sealed_end;
     if (count == 0)
         return NULL;
+    place_last_event(journal);
     close_events(journal);
+    kq_journal_offer(journal, NULL);
     journal->open_payloads = NULL;
     journal->open_bytes = 0;
     journal->sealed_end = journal->end;
@@ -190,13 +276,20 @@ bool kq_commit_write(kq_commit *commit, kq_error *err)
     return storage->write(storage, commit->blocks, commit->count, err);
 }
 
-static void trim_cache(kq_journal *journal, size_t kept)
+static page *recent_page(const kq_journal *journal, size_t index)
+{
+    return journal->recent->pdata[index];
+}
+
+static void trim_cache(kq_journal *journal, size_t kept_bytes)
 {
     GPtrArray *recent = journal->recent;
-    size_t durable = recent->len - (journal->end - journal->durable_end);
-    size_t surplus = durable > kept ? durable - kept : 0;
+    size_t surplus = recent->len - (journal->end - journal->durable_end);
+    while (surplus > 0 && kept_bytes > 0 && recent_page(journal, surplus - 1)->weight <= kept_bytes)
+        kept_bytes -= recent_page(journal, --surplus)->weight;
     for (size_t i = 0; i < surplus && journal->spare->len < SPARE_BLOCKS; i++)
-        g_ptr_array_add(journal->spare, g_steal_pointer(&recent->pdata[i]));
+        if (!recent_page(journal, i)->lender)
+            g_ptr_array_add(journal->spare, g_steal_pointer(&recent->pdata[i]));
     g_ptr_array_remove_range(recent, 0, surplus);
 }
 
@@ -210,7 +303,7 @@ void kq_commit_settle(kq_commit *commit)
     kq_journal *journal = commit->journal;
     g_assert(commit->blocks[0]->number == journal->durable_end);
     journal->durable_end += commit->count;
-    trim_cache(journal, CACHED_BLOCKS);
+    trim_cache(journal, CACHED_BYTES);
     kq_commit_free(commit);
 }
 
@@ -247,11 +340,23 @@ static bool fetch(kq_journal *journal, kq_address address, kq_block_kind kind, v
         return kq_fail(err, KQ_ERR_CORRUPT, "it lies outside the journal");
     if (number < first_recent(journal))
         return journal->storage->read(journal->storage, address, kind, out, size, err);
+    if (kind == KQ_EVENT_BLOCK)
+        place_last_event(journal);
     const kq_block *block = journal->recent->pdata[number - first_recent(journal)];
     size_t offset = kq_address_offset(address);
     *size = block->kind == kind && offset < block->size ? MIN(*size, block->size - offset) : 0;
     memcpy(out, block->data + offset, *size);
     return true;
+}
+
+GBytes *kq_journal_view(const kq_journal *journal, const kq_payload *payload, kq_bytes *bytes)
+{
+    uint64_t number = kq_address_block(payload->address);
+    if (payload->size == 0 || number < first_recent(journal) || number >= journal->end)
+        return NULL;
+    const page *first = recent_page(journal, number - first_recent(journal));
+    *bytes = (kq_bytes){first->block.data + kq_address_offset(payload->address), payload->size};
+    return first->lender;
 }
 
 static bool fail_at(kq_error *err, const char *what, kq_address address)

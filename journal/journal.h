@@ -4,6 +4,8 @@
  * erased is KQ_ERR_NOT_FOUND. */
 #pragma once
 
+#include <glib.h>
+
 #include "journal/event.h"
 
 typedef struct kq_journal kq_journal;
@@ -17,9 +19,17 @@ kq_journal *kq_journal_open(const char *dir, kq_error *err);
 void kq_journal_close(kq_journal *journal); /* Accepts NULL. Does not commit. */
 kq_storage *kq_journal_storage(const kq_journal *journal);
 
-/* Both copy, and what they add can be read back at once. The first sets event->address. */
+/* What these two add can be read back at once. The first sets event->address. */
 void kq_journal_append(kq_journal *journal, kq_event *event);
 kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes);
+
+/* Payloads that are stored from this memory, one right after the other, may then be kept by
+ * reference instead of copied. NULL ends the offer. */
+void kq_journal_offer(kq_journal *journal, GBytes *memory);
+
+/* The payload where it lies, if it is still kept by reference, and the memory that it is part of;
+ * else NULL. The journal holds that until its next commit is settled. */
+GBytes *kq_journal_view(const kq_journal *journal, const kq_payload *payload, kq_bytes *bytes);
 
 /* Reads an event that must be of that type, or of any if it is 0. Its strings die at the next
  * kq_journal_read. */

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "common/digest.h"
 #include "common/limits.h"
+#include "journal/writeback.h"
 
 enum {
     KEY_BYTES = 9,
@@ -15,7 +17,10 @@ enum {
 
 #define MAP_BYTES ((size_t)1 << 38) /* address space only */
 #define GROWTH_BYTES (8 * KQ_MIB)
-#define CACHED_BYTES (8 * KQ_MIB)
+#define SMALL_COMMIT_BYTES (KQ_MIB / 16)
+#define LARGE_COMMIT_BYTES (2 * KQ_MIB)
+#define PAVING_BYTES KQ_MIB
+#define FOLIO_BYTES (2 * KQ_MIB) /* the page cache frees only whole ones, of up to this size */
 
 /* The address is big-endian, so that LMDB keeps the runs in order. */
 static MDB_val make_key(uint8_t *key, kq_address address, uint8_t kind)
@@ -198,14 +203,20 @@ void kq_segment_close(kq_segment *segment)
 
 /* ---- Writing ---- */
 
+/* The most that the runs can add to the file, beside the pages of the tree. */
+static size_t footprint(const kq_run *runs, size_t count)
+{
+    size_t size_bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        size_bytes += MIN(runs[i].extent.size + 2 * PAGE_BYTES, 3 * runs[i].extent.size + 64);
+    return size_bytes;
+}
+
 /* Growing the file ahead spares most commits a change of its size, and meets a full disk at a
  * point where nothing is lost. */
-static bool reserve(kq_segment *segment, const kq_run *runs, size_t count, kq_error *err)
+static bool reserve(kq_segment *segment, size_t used_bytes, size_t added_bytes, kq_error *err)
 {
-    size_t used_bytes = kq_lmdb_used_bytes(&segment->file);
-    size_t needed_bytes = TREE_PAGES * PAGE_BYTES;
-    for (size_t i = 0; i < count; i++)
-        needed_bytes += MIN(runs[i].extent.size + 2 * PAGE_BYTES, 3 * runs[i].extent.size + 64);
+    size_t needed_bytes = added_bytes + TREE_PAGES * PAGE_BYTES;
     if (used_bytes + needed_bytes <= segment->reserved_bytes)
         return true;
     size_t ample_bytes = needed_bytes + MIN(used_bytes / 8, GROWTH_BYTES);
@@ -214,6 +225,17 @@ static bool reserve(kq_segment *segment, const kq_run *runs, size_t count, kq_er
         return kq_fail_errno(err, "%s", segment->path);
     segment->reserved_bytes = used_bytes + ample_bytes;
     return true;
+}
+
+/* The first write to reserved space changes the file's metadata, which doubles the time of a small
+ * sync. Zeros that are written ahead pay that once for hundreds of commits. */
+static bool pave(kq_segment *segment, size_t used_bytes, kq_error *err)
+{
+    size_t size = MIN(segment->reserved_bytes - used_bytes, PAVING_BYTES);
+    g_autofree void *zeros = g_malloc0(size);
+    segment->paved_bytes = used_bytes + size;
+    return pwrite(segment->file.fd, zeros, size, (off_t)used_bytes) >= 0 ||
+           kq_fail_errno(err, "%s", segment->path);
 }
 
 typedef struct {
@@ -245,23 +267,39 @@ static int commit_runs(void *data)
 static void release_cache(kq_segment *segment)
 {
     size_t used_bytes = kq_lmdb_used_bytes(&segment->file);
-    if (used_bytes < segment->released_bytes + 2 * CACHED_BYTES)
+    if (used_bytes < segment->released_bytes + 2 * FOLIO_BYTES)
         return;
-    size_t end = used_bytes - CACHED_BYTES;
+    size_t end = (used_bytes / FOLIO_BYTES - 1) * FOLIO_BYTES;
     posix_fadvise(segment->file.fd, (off_t)segment->released_bytes,
                   (off_t)(end - segment->released_bytes), POSIX_FADV_DONTNEED);
     segment->released_bytes = end;
 }
 
+/* Paving lies in the page cache as large folios, which are slow to sync a page at a time. */
+static void release_paving(const kq_segment *segment, size_t offset)
+{
+    posix_fadvise(segment->file.fd, (off_t)offset, 0, POSIX_FADV_DONTNEED);
+}
+
 bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq_error *err)
 {
-    if (!reserve(segment, runs, count, err))
+    size_t used_bytes = kq_lmdb_used_bytes(&segment->file);
+    size_t added_bytes = footprint(runs, count);
+    bool paves =
+        added_bytes <= SMALL_COMMIT_BYTES && used_bytes + added_bytes > segment->paved_bytes;
+    if (!reserve(segment, used_bytes, added_bytes, err) ||
+        (paves && !pave(segment, used_bytes, err)))
         return false;
+    kq_writeback *writeback =
+        added_bytes >= LARGE_COMMIT_BYTES ? kq_writeback_start(segment->file.fd, used_bytes) : NULL;
     int code = kq_lmdb_guard(commit_runs, &(batch){&segment->file, runs, count});
+    kq_writeback_stop(writeback);
     if (code == ENOSPC) /* as from a sync, after which nothing may be tried again */
         return kq_fail(err, KQ_ERR_IO, "%s: %s", segment->path, g_strerror(code));
     if (!kq_lmdb_check(code, segment->path, err))
         return false;
+    if (paves)
+        release_paving(segment, used_bytes);
     release_cache(segment);
     /* A reader that was killed in mid-read would keep freed pages from being used again. */
     if (++segment->commit_count % COMMITS_PER_READER_CHECK == 0)

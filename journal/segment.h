@@ -13,6 +13,7 @@ typedef struct {
     kq_lmdb file;
     MDB_cursor *cursor;
     size_t reserved_bytes; /* this and the rest are the writer's */
+    size_t paved_bytes;
     uint64_t commit_count;
     size_t released_bytes;
 } kq_segment;

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "common/digest.h"
+#include "common/limits.h"
 #include "common/tensor.h"
 
 typedef struct kq_pipeline kq_pipeline; /* immutable once parsed */
 
 enum {
     KQ_MAX_DIMS = 8,
-    KQ_MAX_PORTS = 64,
     KQ_MAX_STEPS = 65536,
     KQ_MAX_ELEMENTS = INT32_MAX /* of any one tensor */
 };

@@ -29,23 +29,8 @@ static void send_message(void *context, GBytes *head, GBytes *data)
     void *socket = self->dealer.socket;
     bool sent = kq_socket_send_bytes(socket, head, data ? ZMQ_SNDMORE : 0);
     if (sent && data)
-        sent = self->dealer.contact->is_encrypted ? kq_socket_send_pieces(socket, data)
-                                                  : kq_socket_send_bytes(socket, data, 0);
+        sent = kq_socket_send_data(socket, data, self->dealer.contact->is_encrypted, 0);
     self->disconnected = !sent;
-}
-
-static void close_frame(void *frame)
-{
-    zmq_msg_close(frame);
-    g_free(frame);
-}
-
-static GBytes *keep_frame(zmq_msg_t *frame)
-{
-    zmq_msg_t *kept = g_new(zmq_msg_t, 1);
-    zmq_msg_init(kept);
-    zmq_msg_move(kept, frame);
-    return g_bytes_new_with_free_func(zmq_msg_data(kept), zmq_msg_size(kept), close_frame, kept);
 }
 
 static bool read_messages(executor *self, kq_error *err)
@@ -54,7 +39,7 @@ static bool read_messages(executor *self, kq_error *err)
     bool ok = true;
     while (ok && kq_frames_receive(&frames, self->dealer.socket)) {
         kq_frames_join(&frames, 1);
-        g_autoptr(GBytes) data = frames.count > 1 ? keep_frame(&frames.frames[1]) : NULL;
+        g_autoptr(GBytes) data = kq_frames_take(&frames, 1);
         ok = kq_runner_receive(self->runner, kq_frame_bytes(&frames, 0), data, err);
         kq_frames_close(&frames);
     }

@@ -6,6 +6,7 @@
 #include "broker/core/jobs.h"
 #include "broker/core/leases.h"
 #include "broker/core/rebuild.h"
+#include "broker/core/rope.h"
 #include "broker/core/streams.h"
 #include "broker/core/tenures.h"
 
@@ -27,8 +28,9 @@ typedef struct {
     kq_lease *lease;
     size_t limit;
     kq_buffer orders;
-    kq_buffer ids; /* of the jobs that are not reruns */
-    kq_buffer data;
+    kq_buffer ids;   /* of the jobs that are not reruns */
+    kq_buffer state; /* of the job in hand */
+    kq_rope data;
 } filler;
 
 static double job_ns(const kq_version *version)
@@ -57,10 +59,11 @@ static bool load_inputs(filler *fill, kq_job *job)
     kq_buffer *links = &core->scratch;
     kq_error err;
     links->size = 0;
-    void *inputs = kq_buffer_extend(&fill->data, job->form->layout->inputs.size);
+    void *inputs = kq_rope_extend(&fill->data, job->form->layout->inputs.size);
     if (kq_job_resolve_links(core, job, links, &err) &&
         kq_journal_load_inputs(core->journal, &job->inputs, kq_buffer_bytes(links), inputs, &err))
         return true;
+    kq_rope_retract(&fill->data, job->form->layout->inputs.size);
     kq_error_prefix(&err, "the inputs of job %" PRIu64 " are damaged", job->id);
     if (job->is_rerun)
         kq_rebuild_refuse(core, job->stream, "%s", err.message);
@@ -69,22 +72,41 @@ static bool load_inputs(filler *fill, kq_job *job)
     return false;
 }
 
+/* Adds the job's inputs and any state that goes with them, or else nothing. */
+static bool add_data(filler *fill, kq_job *job, kq_order *order)
+{
+    kq_bytes inputs;
+    GBytes *owner =
+        job->has_links ? NULL : kq_journal_view(fill->core->journal, &job->inputs, &inputs);
+    if (!owner && !load_inputs(fill, job))
+        return false;
+    fill->state.size = 0;
+    if (job->stream &&
+        !kq_stream_dispatch(fill->core, job, fill->lease->worker, order, &fill->state)) {
+        kq_rope_retract(&fill->data, owner ? 0 : job->form->layout->inputs.size);
+        return false;
+    }
+    if (owner)
+        kq_rope_share(&fill->data, owner, inputs);
+    if (fill->state.size)
+        memcpy(kq_rope_extend(&fill->data, fill->state.size), fill->state.data, fill->state.size);
+    return true;
+}
+
 static void take_job(filler *fill, kq_job *job)
 {
     kq_lease *lease = fill->lease;
-    kq_order order = {.id = job->id, .seed = job->seed, .timeout_ms = job->timeout_ms};
-    size_t data_size = fill->data.size;
+    kq_order *order = kq_buffer_extend(&fill->orders, sizeof *order);
+    *order = (kq_order){.id = job->id, .seed = job->seed, .timeout_ms = job->timeout_ms};
     kq_lanes_remove(fill->core, job);
-    if (!load_inputs(fill, job) ||
-        (job->stream && !kq_stream_dispatch(fill->core, job, lease->worker, &order, &fill->data))) {
-        fill->data.size = data_size;
+    if (!add_data(fill, job, order)) {
+        fill->orders.size -= sizeof *order;
         return;
     }
     job->lease = lease;
     job->slot = (uint16_t)lease->slots->len;
     kq_lease_add_slot(
-        lease, (kq_slot){.job = job, .flags = order.flags, .state_bytes = order.state_bytes});
-    kq_buffer_append(&fill->orders, &order, sizeof order);
+        lease, (kq_slot){.job = job, .flags = order->flags, .state_bytes = order->state_bytes});
     if (job->is_rerun)
         return;
     kq_buffer_append(&fill->ids, &job->id, sizeof job->id);
@@ -98,6 +120,9 @@ static void take_from(filler *fill, const kq_lane_key *key, size_t count)
         kq_job *job = kq_lanes_first(fill->core, key);
         if (!job || fill->data.size + lease->result_bytes >= KQ_LEASE_BYTES)
             break;
+        if (job->lane_link.next)
+            kq_job_prefetch(
+                (const kq_job *)((char *)job->lane_link.next - offsetof(kq_job, lane_link)));
         take_job(fill, job);
     }
     kq_lanes_rerank(fill->core, key);
@@ -140,9 +165,10 @@ static void take_jobs(filler *fill, const kq_lane_key *chosen)
     size_t kept = MIN(own_count, chosen->route.owner ? (fill->limit + 1) / 2 : fill->limit / 2);
     size_t count = MIN(fair_share(fill->core, &shared), fill->limit - kept);
 
-    size_t job_bytes = chosen->form->layout->inputs.size;
-    kq_buffer_reserve(&fill->data,
-                      MIN(MIN(count + own_count, fill->limit) * job_bytes, KQ_LEASE_BYTES));
+    size_t expected = MIN(count + own_count, fill->limit);
+    fill->data.expected_size = MIN(expected * chosen->form->layout->inputs.size, KQ_LEASE_BYTES);
+    kq_buffer_reserve(&fill->orders, expected * sizeof(kq_order));
+    kq_buffer_reserve(&fill->ids, expected * sizeof(uint64_t));
     take_from(fill, &shared, count);
     take_from(fill, &own, SIZE_MAX);
 }
@@ -163,7 +189,7 @@ static void grant(filler *fill)
     lease->queue->last_lease = event.leased.number;
     core->spent_ns = MAX(core->spent_ns, lease->queue->spent_ns);
     lease->queue->spent_ns = core->spent_ns + lease->estimate_ns / lease->queue->weight;
-    kq_lease_send(core, lease, kq_buffer_bytes(&fill->orders), &fill->data);
+    kq_lease_send(core, lease, kq_buffer_bytes(&fill->orders), kq_rope_finish(&fill->data));
 }
 
 static void lease_from(kq_core *core, kq_worker *worker, const kq_lane_key *key)
@@ -179,7 +205,8 @@ static void lease_from(kq_core *core, kq_worker *worker, const kq_lane_key *key)
         kq_lease_free(core, fill.lease);
     kq_buffer_free(&fill.orders);
     kq_buffer_free(&fill.ids);
-    kq_buffer_free(&fill.data);
+    kq_buffer_free(&fill.state);
+    kq_buffer_free(&fill.data.copies);
 }
 
 /* ---- Choosing workers ---- */

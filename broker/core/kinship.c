@@ -25,7 +25,8 @@ static void adjust(kq_core *core, const kq_accepted_event *child, kq_claims chan
 
 void kq_kinship_accepted(kq_core *core, const kq_accepted_event *child)
 {
-    adjust(core, child, (kq_claims){.holds = 1, .links = 1, .last_child = child->id});
+    if (child->after.size)
+        adjust(core, child, (kq_claims){.holds = 1, .links = 1, .last_child = child->id});
 }
 
 void kq_kinship_finished(kq_core *core, const kq_accepted_event *child, const kq_event *finished)

@@ -13,13 +13,6 @@ kq_lease *kq_lease_new(kq_worker *worker)
     return lease;
 }
 
-void kq_lease_add_slot(kq_lease *lease, kq_slot slot)
-{
-    lease->result_bytes += lease->form ? lease->form->layout->outputs.size : 0;
-    lease->result_bytes += slot.flags & KQ_SNAPSHOT ? slot.state_bytes : 0;
-    g_array_append_val(lease->slots, slot);
-}
-
 void kq_lease_free(kq_core *core, kq_lease *lease)
 {
     if (lease->form)
@@ -29,7 +22,7 @@ void kq_lease_free(kq_core *core, kq_lease *lease)
 }
 
 /* A suspect runs only under a durable lease, so that it is remembered if it takes down the host. */
-void kq_lease_send(kq_core *core, kq_lease *lease, kq_bytes orders, kq_buffer *data)
+void kq_lease_send(kq_core *core, kq_lease *lease, kq_bytes orders, GPtrArray *data)
 {
     kq_worker *worker = lease->worker;
     lease->number = ++core->last_serial;

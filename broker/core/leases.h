@@ -7,10 +7,8 @@
 #define KQ_LEASE_BYTES (16 * KQ_MIB) /* a lease takes no further job once it moves this much */
 
 kq_lease *kq_lease_new(kq_worker *worker);
-void kq_lease_add_slot(kq_lease *lease, kq_slot slot);
-
 /* Numbers it, gives it to its worker and sends the batch. Takes over `data`. */
-void kq_lease_send(kq_core *core, kq_lease *lease, kq_bytes orders, kq_buffer *data);
+void kq_lease_send(kq_core *core, kq_lease *lease, kq_bytes orders, GPtrArray *data);
 
 /* Adds the stream to the lease that its owner gets at the next kq_leases_flush. */
 void kq_lease_add_parking(kq_core *core, kq_stream *stream);
@@ -30,4 +28,12 @@ void kq_leases_send_roll(kq_core *core, kq_worker *worker);
 static inline kq_slot *kq_lease_slot(const kq_lease *lease, size_t index)
 {
     return &g_array_index(lease->slots, kq_slot, index);
+}
+
+static inline void kq_lease_add_slot(kq_lease *lease, kq_slot slot)
+{
+    lease->result_bytes += lease->form ? lease->form->layout->outputs.size : 0;
+    lease->result_bytes += slot.flags & KQ_SNAPSHOT ? slot.state_bytes : 0;
+    g_array_set_size(lease->slots, lease->slots->len + 1);
+    *kq_lease_slot(lease, lease->slots->len - 1) = slot;
 }

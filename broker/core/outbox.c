@@ -73,17 +73,15 @@ bool kq_peer_has_room(const kq_peer *peer)
 
 static size_t footprint(const kq_letter *message)
 {
-    return sizeof *message + message->head.alloc + message->data.alloc;
+    return sizeof *message + message->head.alloc;
 }
 
-void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, kq_buffer *data, kq_timing timing)
+void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, GPtrArray *data, kq_timing timing)
 {
     kq_letter *message = g_new(kq_letter, 1);
-    *message =
-        (kq_letter){kq_peer_hold(peer), peer->address, *head, data ? *data : (kq_buffer){0}, 0};
+    *message = (kq_letter){kq_peer_hold(peer), peer->address, *head, data, 0};
     *head = (kq_buffer){0};
-    if (data)
-        *data = (kq_buffer){0};
+
     atomic_fetch_add(&peer->unsent_bytes, footprint(message));
 
     if (timing == KQ_WHEN_DURABLE || peer->held_count > 0) {
@@ -95,7 +93,7 @@ void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, kq_buffer *data, kq_
     }
 }
 
-void kq_send_work(kq_core *core, const kq_worker *worker, kq_work *message, kq_buffer *data,
+void kq_send_work(kq_core *core, const kq_worker *worker, kq_work *message, GPtrArray *data,
                   kq_timing timing)
 {
     kq_buffer head = {0};
@@ -127,6 +125,6 @@ void kq_letter_free(kq_letter *message)
     atomic_fetch_sub(&message->peer->unsent_bytes, footprint(message));
     kq_peer_release(message->peer);
     kq_buffer_free(&message->head);
-    kq_buffer_free(&message->data);
+    g_clear_pointer(&message->data, g_ptr_array_unref);
     g_free(message);
 }

@@ -24,7 +24,8 @@ typedef enum {
     KQ_WHEN_DURABLE, /* once all that has been journaled so far is */
 } kq_timing;
 
-/* Both take over the buffers. `data` may be NULL. A peer gets its messages in order. */
-void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, kq_buffer *data, kq_timing timing);
-void kq_send_work(kq_core *core, const kq_worker *worker, kq_work *message, kq_buffer *data,
+/* Both take over `head` and `data`, which is as in a kq_letter. A peer gets its messages in order.
+ */
+void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, GPtrArray *data, kq_timing timing);
+void kq_send_work(kq_core *core, const kq_worker *worker, kq_work *message, GPtrArray *data,
                   kq_timing timing);

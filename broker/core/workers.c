@@ -6,6 +6,7 @@
 #include "broker/core/outbox.h"
 #include "broker/core/outcomes.h"
 #include "broker/core/reports.h"
+#include "broker/core/rope.h"
 #include "broker/core/tenures.h"
 #include "common/log.h"
 
@@ -256,18 +257,18 @@ static void supply_pipeline(kq_core *core, const kq_worker *worker, kq_bytes con
     if (!version)
         return;
     kq_work message = {KQ_WORK_PIPELINE, .supply = {content_id, version->definition.size}};
-    kq_buffer data = {0};
+    kq_rope data = {0};
     kq_error err;
-    char *bytes = kq_buffer_extend(&data, version->definition.size + version->weights.size);
+    char *bytes = kq_rope_extend(&data, version->definition.size + version->weights.size);
     if (!kq_journal_load(core->journal, &version->definition, bytes, &err) ||
         !kq_journal_load(core->journal, &version->weights, bytes + version->definition.size,
                          &err)) {
         kq_error_prefix(&err, "pipeline %s is damaged", version->signature->name);
         kq_log(KQ_ERROR, "%s", err.message);
         message.supply.error = kq_text(err.message);
-        kq_buffer_free(&data);
+        kq_rope_retract(&data, data.size);
     }
-    kq_send_work(core, worker, &message, &data, KQ_AT_ONCE);
+    kq_send_work(core, worker, &message, kq_rope_finish(&data), KQ_AT_ONCE);
 }
 
 void kq_workers_receive(kq_core *core, kq_peer *peer, const kq_work *message, kq_bytes data)

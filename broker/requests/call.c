@@ -6,7 +6,8 @@
 
 kq_caller kq_caller_copy(const kq_caller *caller)
 {
-    return (kq_caller){kq_peer_hold(caller->peer), caller->ref ? g_bytes_ref(caller->ref) : NULL};
+    return (kq_caller){kq_peer_hold(caller->peer), caller->ref ? g_bytes_ref(caller->ref) : NULL,
+                       caller->is_terse};
 }
 
 void kq_caller_clear(kq_caller *caller)

@@ -8,7 +8,8 @@
 /* Whom to answer. It can outlive the request's bytes. */
 typedef struct {
     kq_peer *peer;
-    GBytes *ref; /* packed; NULL if the request had none */
+    GBytes *ref;   /* packed; NULL if the request had none */
+    bool is_terse; /* it takes a result that is like the one before as a short row */
 } kq_caller;
 
 kq_caller kq_caller_copy(const kq_caller *caller);
@@ -25,6 +26,7 @@ typedef struct {
     kq_core *core;
     kq_caller caller;
     const kq_value *body; /* a map, without "op" and "ref" */
+    kq_bytes data;        /* a second frame; absent if there is none */
     kq_collection reply;
     int64_t job_at_fault;
     bool is_whole;       /* it came in parts */

@@ -11,6 +11,7 @@ typedef struct {
     kq_tensor tensor;
     uint64_t element; /* holds a plain number's data */
     kq_link link;     /* if link.job is set */
+    bool is_default;
 } given;
 
 typedef struct {
@@ -59,11 +60,18 @@ static bool read_reference(const kq_call *call, const kq_value *value, given *go
     return true;
 }
 
+static bool check_dtype(const kq_tensor *tensor, kq_dtype dtype, kq_error *err)
+{
+    return tensor->dtype == dtype || kq_fail(err, KQ_ERR_INVALID, "dtype: expected %s, got %s",
+                                             kq_dtype_name(dtype), kq_dtype_name(tensor->dtype));
+}
+
 static bool read_given(const kq_call *call, const kq_value *value, kq_dtype dtype, given *got,
                        kq_error *err)
 {
     kq_number number;
     got->link.job = 0;
+    got->is_default = false;
     if (value->type != MSGPACK_OBJECT_MAP) {
         got->tensor = (kq_tensor){dtype, {0}, {&got->element, kq_dtype_size(dtype)}};
         return kq_value_number(value, &number)
@@ -73,59 +81,86 @@ static bool read_given(const kq_call *call, const kq_value *value, kq_dtype dtyp
     if (!(is_reference(value) ? read_reference(call, value, got, err)
                               : kq_value_tensor(value, &got->tensor, err)))
         return false;
-    return got->tensor.dtype == dtype ||
-           kq_fail(err, KQ_ERR_INVALID, "dtype: expected %s, got %s", kq_dtype_name(dtype),
-                   kq_dtype_name(got->tensor.dtype));
+    return check_dtype(&got->tensor, dtype, err);
 }
 
-/* Sets values[i] to the map's value for names[i], or to NULL. */
-static bool match_names(const kq_value *map, const char **names, size_t count,
-                        const kq_value **values, kq_error *err)
+/* The names that a pipeline declares, and which of them a job has given. */
+typedef struct {
+    const char *names[KQ_MAX_PORTS + 1];
+    bool is_given[KQ_MAX_PORTS];
+    size_t count;
+} roster;
+
+static void enrol(roster *list, const char *name)
 {
-    memset(values, 0, count * sizeof *values);
+    list->is_given[list->count] = false;
+    list->names[list->count++] = name;
+}
+
+static void enrol_inputs(roster *list, const kq_signature *signature)
+{
+    list->count = 0;
+    for (size_t i = 0; i < signature->input_count; i++)
+        enrol(list, signature->inputs[i].name);
+}
+
+static bool tick_off(roster *list, kq_bytes name, size_t *index, kq_error *err)
+{
+    size_t i = 0;
+    while (i < list->count && !kq_bytes_is(name, list->names[i]))
+        i++;
+    *index = i;
+    if (i < list->count && !list->is_given[i]) {
+        list->is_given[i] = true;
+        return true;
+    }
+    list->names[list->count] = NULL;
+    g_autofree char *known = g_strjoinv(", ", (char **)list->names);
+    name.size = MIN(name.size, KQ_MAX_LABEL_BYTES);
+    return kq_fail(err, KQ_ERR_INVALID, "\"%.*s\" %s; expected: %s", KQ_TEXT(name),
+                   i < list->count ? "comes twice" : "is unknown", known);
+}
+
+/* Sets values[i] to the map's value for the roster's name i, or to NULL. */
+static bool match_names(const kq_value *map, roster *list, const kq_value **values, kq_error *err)
+{
+    memset(values, 0, list->count * sizeof *values);
     if (map && map->type != MSGPACK_OBJECT_MAP)
         return kq_value_refuse(map, "a map of name to tensor", err);
     for (size_t entry = 0; map && entry < map->via.map.size; entry++) {
         const msgpack_object_kv *pair = &map->via.map.ptr[entry];
+        size_t index;
         if (pair->key.type != MSGPACK_OBJECT_STR)
             return kq_value_refuse(&pair->key, "a string as a name", err);
-        kq_bytes name = kq_value_bytes(&pair->key);
-        size_t i = 0;
-        while (i < count && !kq_bytes_is(name, names[i]))
-            i++;
-        if (i < count && !values[i]) {
-            values[i] = &pair->val;
-            continue;
-        }
-        names[count] = NULL;
-        g_autofree char *known = g_strjoinv(", ", (char **)names);
-        name.size = MIN(name.size, KQ_MAX_LABEL_BYTES);
-        return kq_fail(err, KQ_ERR_INVALID, "\"%.*s\" %s; expected: %s", KQ_TEXT(name),
-                       i < count ? "comes twice" : "is unknown", known);
+        if (!tick_off(list, kq_value_bytes(&pair->key), &index, err))
+            return false;
+        values[index] = &pair->val;
     }
     return true;
 }
 
-static bool read_all(const kq_call *call, const kq_input *declared, size_t count,
-                     const kq_value *map, given *all, const kq_shape **shapes, kq_error *err)
+static bool fall_back(const kq_input *input, given *got, kq_error *err)
 {
-    const char *names[KQ_MAX_PORTS + 1];
+    *got = (given){.tensor.data = input->fallback, .is_default = true};
+    return input->fallback.data ||
+           kq_fail(err, KQ_ERR_INVALID, "input \"%s\" is missing", input->name);
+}
+
+static bool read_all(const kq_call *call, const kq_signature *signature, const kq_value *map,
+                     given *all, kq_error *err)
+{
+    roster list;
     const kq_value *values[KQ_MAX_PORTS];
-    for (size_t i = 0; i < count; i++)
-        names[i] = declared[i].name;
-    if (!match_names(map, names, count, values, err))
+    enrol_inputs(&list, signature);
+    if (!match_names(map, &list, values, err))
         return kq_fail_in(err, "inputs");
-    for (size_t i = 0; i < count; i++) {
-        const kq_input *input = &declared[i];
-        if (values[i] && values[i]->type != MSGPACK_OBJECT_NIL) {
-            if (!read_given(call, values[i], input->dtype, &all[i], err))
-                return kq_fail_in(err, "input \"%s\"", input->name);
-            shapes[i] = &all[i].tensor.shape;
-        } else if (input->fallback.data) {
-            all[i] = (given){.tensor.data = input->fallback};
-            shapes[i] = NULL;
-        } else {
-            return kq_fail(err, KQ_ERR_INVALID, "input \"%s\" is missing", input->name);
+    for (size_t i = 0; i < signature->input_count; i++) {
+        const kq_input *input = &signature->inputs[i];
+        if (!values[i] || values[i]->type == MSGPACK_OBJECT_NIL) {
+            if (!fall_back(input, &all[i], err))
+                return false;
+        } else if (!read_given(call, values[i], input->dtype, &all[i], err)) {
+            return kq_fail_in(err, "input \"%s\"", input->name);
         }
     }
     return true;
@@ -189,36 +224,127 @@ static void pad_inputs(kq_call *call, const kq_ports *ports, given *all, size_t 
     }
 }
 
-bool kq_inputs_read(kq_call *call, kq_version *version, const kq_value *map, kq_inputs *inputs,
-                    kq_error *err)
+static kq_form *choose_form(kq_core *core, kq_version *version, const given *all, kq_error *err)
 {
-    given all[KQ_MAX_PORTS];
     const kq_shape *shapes[KQ_MAX_PORTS];
     size_t count = version->signature->input_count;
     kq_dims dims;
-    if (!read_all(call, version->signature->inputs, count, map, all, shapes, err) ||
-        !kq_pipeline_bind(version->pipeline, shapes, &dims, err))
-        return false;
+    for (size_t i = 0; i < count; i++)
+        shapes[i] = all[i].is_default ? NULL : &all[i].tensor.shape;
+    if (!kq_pipeline_bind(version->pipeline, shapes, &dims, err))
+        return NULL;
     if (version->signature->dim_count && !has_link(all, count))
         dims = kq_pipeline_padded(version->pipeline, &dims);
-    inputs->form = kq_form_get(call->core, version, &dims, err);
-    if (!inputs->form)
-        return false;
-    const kq_layout *layout = inputs->form->layout;
-    if (!check_size("inputs", layout->inputs.size, err) ||
-        !check_size("outputs", layout->outputs.size, err) ||
-        !check_size("state", layout->state.size, err))
-        return false;
-    if (version->signature->dim_count)
-        pad_inputs(call, &layout->inputs, all, count);
-    pack_inputs(call, all, count, inputs);
+    kq_form *form = kq_form_get(core, version, &dims, err);
+    bool fits = form && check_size("inputs", form->layout->inputs.size, err) &&
+                check_size("outputs", form->layout->outputs.size, err) &&
+                check_size("state", form->layout->state.size, err);
+    return fits ? form : NULL;
+}
+
+static void pad_and_pack(kq_call *call, kq_form *form, given *all, kq_inputs *inputs)
+{
+    const kq_signature *signature = form->version->signature;
+    inputs->form = form;
+    if (signature->dim_count)
+        pad_inputs(call, &form->layout->inputs, all, signature->input_count);
+    pack_inputs(call, all, signature->input_count, inputs);
+}
+
+/* ---- Inputs given as bare bytes ---- */
+
+struct kq_mould {
+    kq_form *form;
+    const kq_pattern_entry *entries[KQ_MAX_PORTS]; /* for each input; NULL for a default */
+    bool is_packed; /* the bytes already are as the journal has them */
+    given all[];
+};
+
+static bool fill_mould(struct kq_mould *mould, const kq_signature *signature,
+                       const kq_pattern *pattern, kq_error *err)
+{
+    roster list;
+    enrol_inputs(&list, signature);
+    for (const kq_pattern_entry *entry = pattern->entries;
+         entry < pattern->entries + pattern->count; entry++) {
+        size_t i;
+        if (!tick_off(&list, entry->name, &i, err))
+            return kq_fail_in(err, "inputs");
+        if (!check_dtype(&entry->tensor, signature->inputs[i].dtype, err))
+            return kq_fail_in(err, "input \"%s\"", list.names[i]);
+        mould->entries[i] = entry;
+        mould->all[i] = (given){entry->tensor};
+    }
+    for (size_t i = 0; i < list.count; i++)
+        if (!list.is_given[i] && !fall_back(&signature->inputs[i], &mould->all[i], err))
+            return false;
     return true;
 }
+
+static struct kq_mould *make_mould(kq_call *call, kq_version *version, const kq_pattern *pattern,
+                                   kq_error *err)
+{
+    struct kq_mould *mould =
+        kq_call_allocate(call, sizeof *mould + version->signature->input_count * sizeof(given));
+    memset(mould, 0, sizeof *mould);
+    if (fill_mould(mould, version->signature, pattern, err))
+        mould->form = choose_form(call->core, version, mould->all, err);
+    if (!mould->form)
+        return NULL;
+    const kq_ports *ports = &mould->form->layout->inputs;
+    mould->is_packed = pattern->count == ports->count && pattern->size == ports->size;
+    for (size_t i = 0; mould->is_packed && i < ports->count; i++)
+        mould->is_packed = mould->entries[i]->offset == ports->ports[i].offset;
+    return mould;
+}
+
+static bool read_bare(kq_call *call, kq_version *version, kq_pattern *pattern, kq_bytes data,
+                      kq_inputs *inputs, kq_error *err)
+{
+
+    if (!pattern->mould)
+        pattern->mould = make_mould(call, version, pattern, err);
+    struct kq_mould *mould = pattern->mould;
+    if (!mould)
+        return false;
+    *inputs = (kq_inputs){mould->form, data};
+    if (mould->is_packed)
+        return true;
+    for (size_t i = 0; i < version->signature->input_count; i++)
+        if (mould->entries[i])
+            mould->all[i].tensor.data = kq_pattern_slice(mould->entries[i], data);
+    pad_and_pack(call, mould->form, mould->all, inputs);
+    return true;
+}
+
+bool kq_inputs_read(kq_call *call, kq_version *version, const kq_job_source *source,
+                    kq_inputs *inputs, kq_error *err)
+{
+    given all[KQ_MAX_PORTS];
+    if (source->pattern)
+        return read_bare(call, version, source->pattern, source->data, inputs, err);
+    if (!read_all(call, version->signature, source->map, all, err))
+        return false;
+    kq_form *form = choose_form(call->core, version, all, err);
+    if (form)
+        pad_and_pack(call, form, all, inputs);
+    return form != NULL;
+}
+
+/* ---- Fingerprints ---- */
 
 static uint64_t digest_of_number(kq_number number, uint64_t seed)
 {
     double halves[] = {(double)number, isfinite(number) ? (double)(number - (double)number) : 0};
     return kq_digest_seeded((kq_bytes){halves, sizeof halves}, seed);
+}
+
+static uint64_t digest_of_tensor(const kq_tensor *type, kq_bytes data, uint64_t seed)
+{
+    if (type->shape.rank == 0)
+        return digest_of_number(kq_number_load(type->dtype, data.data), seed);
+    kq_bytes shape = {type->shape.dims, type->shape.rank * sizeof type->shape.dims[0]};
+    return kq_digest_seeded(shape, seed + type->dtype + kq_digest(data));
 }
 
 static bool digest_value(const kq_value *value, uint64_t *digest, kq_error *err)
@@ -234,18 +360,27 @@ static bool digest_value(const kq_value *value, uint64_t *digest, kq_error *err)
         *digest = kq_digest_seeded(source.output, *digest + source.job);
     } else if (!kq_value_tensor(value, &tensor, err)) {
         return false;
-    } else if (tensor.shape.rank == 0) {
-        *digest = digest_of_number(kq_number_load(tensor.dtype, tensor.data.data), *digest);
     } else {
-        kq_bytes shape = {tensor.shape.dims, tensor.shape.rank * sizeof tensor.shape.dims[0]};
-        *digest = kq_digest_seeded(shape, *digest + tensor.dtype + kq_digest(tensor.data));
+        *digest = digest_of_tensor(&tensor, tensor.data, *digest);
     }
     return true;
 }
 
-bool kq_inputs_fingerprint(const kq_value *map, uint64_t *fingerprint, kq_error *err)
+static uint64_t fingerprint_bare(const kq_pattern *pattern, kq_bytes data)
 {
-    *fingerprint = 0;
+    uint64_t sum = 0;
+    for (size_t i = 0; i < pattern->count; i++) {
+        const kq_pattern_entry *entry = &pattern->entries[i];
+        sum +=
+            digest_of_tensor(&entry->tensor, kq_pattern_slice(entry, data), kq_digest(entry->name));
+    }
+    return sum;
+}
+
+bool kq_inputs_fingerprint(const kq_job_source *source, uint64_t *fingerprint, kq_error *err)
+{
+    const kq_value *map = source->map;
+    *fingerprint = source->pattern ? fingerprint_bare(source->pattern, source->data) : 0;
     if (map && map->type != MSGPACK_OBJECT_MAP)
         return kq_value_refuse(map, "a map of name to tensor", err) || kq_fail_in(err, "inputs");
     for (size_t entry = 0; map && entry < map->via.map.size; entry++) {
@@ -260,6 +395,8 @@ bool kq_inputs_fingerprint(const kq_value *map, uint64_t *fingerprint, kq_error 
     }
     return true;
 }
+
+/* ---- State ---- */
 
 static bool read_state_port(const kq_call *call, const kq_port *port, const kq_value *value,
                             uint8_t *packed, kq_error *err)
@@ -280,12 +417,11 @@ static bool read_state_port(const kq_call *call, const kq_port *port, const kq_v
 bool kq_state_read(kq_call *call, const kq_ports *state, const kq_value *map, kq_bytes *packed,
                    kq_error *err)
 {
-    const char *names[KQ_MAX_PORTS + 1];
+    roster list = {0};
     const kq_value *values[KQ_MAX_PORTS];
     for (size_t i = 0; i < state->count; i++)
-        names[i] = state->ports[i].name;
-    if (!check_size("state", state->size, err) ||
-        !match_names(map, names, state->count, values, err))
+        enrol(&list, state->ports[i].name);
+    if (!check_size("state", state->size, err) || !match_names(map, &list, values, err))
         return kq_fail_in(err, "state");
     uint8_t *bytes = kq_call_allocate(call, state->size);
     for (size_t i = 0; i < state->count; i++)

@@ -12,21 +12,24 @@
 typedef struct {
     kq_list ids;
     uint64_t wait_ms;
+    bool terse;
 } selection;
 
-/* Only `results` takes the last. */
+/* Only `results` takes the last two. */
 static const kq_field selection_fields[] = {
     KQ_IDS_FIELD(selection),
     KQ_FIELD(selection, wait_ms, KQ_UINT, .max = KQ_MAX_MS),
+    KQ_FIELD(selection, terse, KQ_FLAG),
 };
 
 static uint64_t *read_selection(kq_call *call, bool waits, selection *chosen, kq_error *err)
 {
-    kq_schema schema = {selection_fields, G_N_ELEMENTS(selection_fields) - !waits};
+    kq_schema schema = {selection_fields, G_N_ELEMENTS(selection_fields) - (waits ? 0 : 2)};
     *chosen = (selection){0};
     if (!kq_record_read_map(schema, call->body, chosen, err) ||
         !kq_waiters_check_room(call->core, chosen->ids.count, err))
         return NULL;
+    call->caller.is_terse = chosen->terse;
     return kq_call_read_ids(call, chosen->ids, "ids", err);
 }
 

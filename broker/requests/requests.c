@@ -13,16 +13,17 @@ typedef struct {
     kq_handler *handle;
     bool only_reads;
     bool for_producers; /* its handler must then keep to scope.h; otherwise it is for admins */
+    bool takes_data;
 } operation;
 
 static const operation ops[] = {
-    {"run", kq_handle_run, .for_producers = true},
-    {"submit", kq_handle_submit, .for_producers = true},
+    {"run", kq_handle_run, .for_producers = true, .takes_data = true},
+    {"submit", kq_handle_submit, .for_producers = true, .takes_data = true},
     {"results", kq_handle_results, .only_reads = true, .for_producers = true},
     {"cancel", kq_handle_cancel, .for_producers = true},
     {"retry", kq_handle_retry, .for_producers = true},
     {"status", kq_handle_status, .only_reads = true, .for_producers = true},
-    {"part", handle_part, .for_producers = true},
+    {"part", handle_part, .for_producers = true, .takes_data = true},
     {"add_pipeline", kq_handle_add_pipeline},
     {"use_pipeline", kq_handle_use_pipeline},
     {"pipeline", kq_handle_pipeline, .only_reads = true, .for_producers = true},
@@ -86,6 +87,8 @@ static bool check_allowed(const kq_call *call, const operation *op, kq_error *er
                        "op: %s needs the role %s, and the key %s has the role %s", op->name,
                        op->for_producers ? "producer or admin" : "admin", peer->member->name,
                        kq_role_name(role));
+    if (call->data.data && !op->takes_data)
+        return kq_fail(err, KQ_ERR_INVALID, "expected one frame, got several");
     return op->only_reads || !call->core->options.read_only ||
            kq_fail(err, KQ_ERR_DENIED, "op: %s needs a running broker", op->name);
 }
@@ -124,7 +127,7 @@ static bool serve(kq_call *call, const kq_value *request, size_t size, kq_error 
     kq_value body = *request;
     kq_value ref = take_field(&body, "ref");
     kq_value op = take_field(&body, "op");
-    if (!read_ref(call, &ref, err) || !check_size(size, err))
+    if (!read_ref(call, &ref, err) || !check_size(size + call->data.size, err))
         return false;
     kq_handler *handle = find_handler(call, &op, err);
     if (!handle)
@@ -196,19 +199,20 @@ static bool handle_part(kq_call *call, kq_error *err)
     call->core->part_bytes += piece.data.size;
     if (peer->parts.size == piece.total)
         return serve_whole(call, err);
-    call->answered_later = true;
-    return true;
+    call->answered_later = !call->data.data;
+    return call->answered_later ||
+           kq_fail(err, KQ_ERR_INVALID, "only the last part may have a second frame");
 }
 
 void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, size_t size,
-                         kq_bytes surplus)
+                         kq_bytes data)
 {
     kq_buffer out = {0};
-    kq_call call = {.core = core, .caller.peer = peer, .reply.out = &out, .job_at_fault = -1};
+    kq_call call = {
+        .core = core, .caller.peer = peer, .data = data, .reply.out = &out, .job_at_fault = -1};
     kq_error err;
     err.code = KQ_OK;
-    bool ok = surplus.data ? kq_fail(&err, KQ_ERR_INVALID, "expected one frame, got several")
-                           : serve(&call, request, size, &err);
+    bool ok = serve(&call, request, size, &err);
     core->meters.refusals += !ok && err.code == KQ_ERR_FULL;
     if (!ok)
         kq_reply_error(core, &call.caller, &err, call.job_at_fault);

@@ -8,6 +8,12 @@
 
 #define PAGE_BYTES (32 * KQ_MIB)
 
+typedef struct {
+    kq_core *core;
+    bool is_terse;
+    kq_success model; /* the last done result that was written in full */
+} page;
+
 /* Begins a result that will have `more` fields beside the usual ones. */
 static void pack_common(kq_buffer *out, uint64_t id, kq_status status, uint64_t attempts,
                         const kq_form *form, uint64_t seed, size_t more)
@@ -37,11 +43,25 @@ static void pack_unfinished(kq_core *core, const kq_job *job, kq_buffer *out)
     kq_pack_string(out, reason);
 }
 
-static bool pack_success(kq_core *core, const kq_success *job, kq_buffer *out, kq_error *err)
+static bool pack_row(kq_core *core, const kq_success *job, kq_buffer *out, kq_error *err)
 {
+    kq_pack_array(out, 4);
+    kq_pack_uint(out, job->id);
+    kq_pack_uint(out, job->seed);
+    kq_pack_uint(out, job->outputs.digest);
+    return kq_journal_load(core->journal, &job->outputs, kq_pack_bin_space(out, job->outputs.size),
+                           err);
+}
+
+static bool pack_success(page *reply, const kq_success *job, kq_buffer *out, kq_error *err)
+{
+    kq_core *core = reply->core;
     const kq_ports *ports = &job->form->layout->outputs;
     if (job->outputs.size != ports->size)
         return kq_fail(err, KQ_ERR_CORRUPT, "its outputs do not fit its pipeline");
+    if (reply->is_terse && job->form == reply->model.form && job->attempts == reply->model.attempts)
+        return pack_row(core, job, out, err);
+    reply->model = *job;
     core->scratch.size = 0;
     void *bytes = kq_buffer_extend(&core->scratch, ports->size);
     if (!kq_journal_load(core->journal, &job->outputs, bytes, err))
@@ -54,8 +74,9 @@ static bool pack_success(kq_core *core, const kq_success *job, kq_buffer *out, k
     return true;
 }
 
-static bool pack_finished(kq_core *core, const kq_job_entry *entry, kq_buffer *out, kq_error *err)
+static bool pack_finished(page *reply, const kq_job_entry *entry, kq_buffer *out, kq_error *err)
 {
+    kq_core *core = reply->core;
     kq_event event;
     if (!kq_journal_read(core->journal, entry->accepted, KQ_EVENT_ACCEPTED, &event, err))
         return false;
@@ -66,7 +87,7 @@ static bool pack_finished(kq_core *core, const kq_job_entry *entry, kq_buffer *o
     const kq_finished_event *finished = &event.finished;
     if (entry->status == KQ_DONE)
         return pack_success(
-            core, &(kq_success){finished->id, seed, finished->attempts, finished->outputs, form},
+            reply, &(kq_success){finished->id, seed, finished->attempts, finished->outputs, form},
             out, err);
     bool failed = entry->status == KQ_FAILED;
     pack_common(out, finished->id, entry->status, finished->attempts, form, seed, failed);
@@ -84,18 +105,19 @@ static void pack_absent(uint64_t id, kq_status status, kq_buffer *out)
     kq_pack_string(kq_key(&result, "status"), kq_status_name(status));
 }
 
-static bool pack_result(kq_core *core, uint64_t id, kq_buffer *out, kq_error *err)
+static bool pack_result(page *reply, uint64_t id, kq_buffer *out, kq_error *err)
 {
+    kq_core *core = reply->core;
     const kq_success *recent = &core->successes[id % KQ_RECENT_SUCCESSES];
     if (id && recent->id == id)
-        return pack_success(core, recent, out, err);
+        return pack_success(reply, recent, out, err);
     kq_job_entry entry = kq_ledger_job(core->ledger, id);
     if (kq_status_is_pending(entry.status)) {
         pack_unfinished(core, kq_job_find(core, id), out);
     } else if (!entry.accepted) {
         pack_absent(id, kq_job_status(core, id), out);
     } else {
-        return pack_finished(core, &entry, out, err);
+        return pack_finished(reply, &entry, out, err);
     }
     return true;
 }
@@ -106,18 +128,19 @@ void kq_results_reply(kq_core *core, const kq_caller *caller, const uint64_t *id
     kq_error err;
     kq_collection reply = kq_reply_begin(caller, &out);
     kq_collection results = kq_begin_array(kq_key(&reply, "results"));
+    page written = {core, caller->is_terse};
     size_t done = 0;
     for (; done < count && out.size < PAGE_BYTES; done++) {
         /* Not sooner: an id that was free when it was asked for may be another's by now. */
         if (kq_scope_hides(core, caller->peer, ids[done])) {
             pack_absent(ids[done], KQ_UNKNOWN, kq_item(&results));
-        } else if (!pack_result(core, ids[done], kq_item(&results), &err)) {
+        } else if (!pack_result(&written, ids[done], kq_item(&results), &err)) {
             kq_error_prefix(&err, "job %" PRIu64, ids[done]);
             kq_reply_error(core, caller, &err, (int64_t)done);
             kq_buffer_free(&out);
             return;
         }
-        if (done == 0) /* the others are likely to be of its size */
+        if (done == 0) /* the others are likely to be no larger */
             kq_buffer_reserve(&out, MIN((count - 1) * out.size, PAGE_BYTES));
     }
     if (done < count)

@@ -14,10 +14,12 @@ typedef struct {
     uint64_t producer;
     uint64_t seq;
     uint64_t follows;
+    kq_list like;
     kq_optional wait_ms;
+    bool terse;
 } submission;
 
-/* `submit` takes all but the last. */
+/* `submit` takes all but the last two. */
 static const kq_field run_fields[] = {
     KQ_PIPELINE_FIELD(submission, .required = true),
     KQ_FIELD(submission, jobs, KQ_LIST, .required = true, .max = KQ_MAX_REQUEST_JOBS),
@@ -25,11 +27,13 @@ static const kq_field run_fields[] = {
     KQ_FIELD(submission, producer, KQ_UINT, .min = 1),
     KQ_FIELD(submission, seq, KQ_UINT, .min = 1),
     KQ_FIELD(submission, follows, KQ_UINT),
+    KQ_FIELD(submission, like, KQ_LIST, .max = KQ_MAX_PORTS),
     KQ_FIELD(submission, wait_ms, KQ_OPTIONAL, .max = KQ_MAX_MS),
+    KQ_FIELD(submission, terse, KQ_FLAG),
 };
 
 typedef struct {
-    const kq_value *inputs;
+    kq_job_source source;
     kq_optional seed;
     kq_list after;
     kq_accepted_event job;
@@ -41,7 +45,7 @@ typedef struct {
 #define JOB_LABEL(member) JOB_FIELD(member, KQ_STRING, .min = 1, .max = KQ_MAX_LABEL_BYTES)
 
 static const kq_field job_fields[] = {
-    KQ_FIELD(draft, inputs, KQ_ANY),
+    KQ_NAMED_FIELD("inputs", draft, source.map, KQ_ANY),
     JOB_LABEL(key),
     JOB_LABEL(stream),
     JOB_LABEL(group),
@@ -58,6 +62,7 @@ typedef struct {
     kq_call *call;
     submission request;
     kq_version *version;
+    kq_pattern pattern;
     draft *drafts;
     GHashTable *keys; /* this request's new keys, to their drafts */
     uint64_t next_id;
@@ -97,7 +102,7 @@ static bool draft_new_job(intake *in, draft *job, kq_error *err)
     if (signature->state_bytes && !job->job.stream.size)
         return kq_fail(err, KQ_ERR_INVALID, "stream: the pipeline %s has state, so a job needs one",
                        signature->name);
-    if (!kq_inputs_read(in->call, in->version, job->inputs, &inputs, err))
+    if (!kq_inputs_read(in->call, in->version, &job->source, &inputs, err))
         return false;
     job->packed = inputs.packed;
     job->job.links = inputs.links;
@@ -133,7 +138,7 @@ static bool draft_keyed_job(intake *in, draft *job, kq_error *err)
 {
     kq_core *core = in->call->core;
     kq_event original;
-    if (!kq_inputs_fingerprint(job->inputs, &job->job.fingerprint, err))
+    if (!kq_inputs_fingerprint(&job->source, &job->job.fingerprint, err))
         return false;
     uint64_t id = kq_ledger_key(core->ledger, in->version->signature->name, job->job.key);
     if (id)
@@ -176,6 +181,11 @@ static bool draft_job(intake *in, const kq_value *value, draft *job, kq_error *e
     if (!kq_record_read_map(KQ_SCHEMA(job_fields), value, job, err) ||
         !claim(in->call, &job->job, err))
         return false;
+    if (in->pattern.entries && !job->source.map) {
+        job->source.pattern = &in->pattern;
+        if (!kq_pattern_take(&in->pattern, &job->source.data, err))
+            return false;
+    }
     if (in->resent_end)
         return recognise_job(in, job, err);
     return job->job.key.size ? draft_keyed_job(in, job, err) : draft_new_job(in, job, err);
@@ -229,7 +239,8 @@ static bool draft_all(intake *in, kq_error *err)
     kq_list jobs = in->request.jobs;
     in->request.producer = kq_scope_producer(in->call->caller.peer, in->request.producer);
     in->version = kq_version_find(in->call->core, in->request.pipeline, err);
-    if (!in->version || !check_sequence(in, err))
+    if (!in->version || !check_sequence(in, err) ||
+        !kq_pattern_read(in->call, in->request.like, &in->pattern, err))
         return false;
     in->drafts = kq_call_allocate(in->call, jobs.count * sizeof *in->drafts);
     for (size_t i = 0; i < jobs.count; i++) {
@@ -238,6 +249,8 @@ static bool draft_all(intake *in, kq_error *err)
             return false;
         }
     }
+    if (!kq_pattern_finish(&in->pattern, err))
+        return false;
     return in->new_count == 0 ||
            (kq_call_check_queue(in->call, in->request.queue, err) &&
             check_room(in->call->core, in->new_count, in->new_bytes, err) &&
@@ -270,7 +283,7 @@ static uint64_t *accept_all(intake *in)
 
 static bool take_jobs(kq_call *call, bool waits, kq_error *err)
 {
-    kq_schema schema = {run_fields, G_N_ELEMENTS(run_fields) - !waits};
+    kq_schema schema = {run_fields, G_N_ELEMENTS(run_fields) - (waits ? 0 : 2)};
     intake in = {.call = call, .request.queue = kq_text(KQ_DEFAULT_QUEUE)};
     bool ok = kq_record_read_map(schema, call->body, &in.request, err) &&
               (!waits || kq_waiters_check_room(call->core, in.request.jobs.count, err)) &&
@@ -280,6 +293,7 @@ static bool take_jobs(kq_call *call, bool waits, kq_error *err)
         return false;
     const uint64_t *ids = accept_all(&in);
     kq_optional wait_ms = in.request.wait_ms;
+    call->caller.is_terse = in.request.terse;
     if (waits)
         kq_waiters_add(call, ids, in.request.jobs.count, wait_ms.given ? wait_ms.value : KQ_MAX_MS);
     else

@@ -8,6 +8,7 @@ static void free_request(void *data)
 {
     mock_request *request = data;
     zmq_msg_close(&request->peer);
+    zmq_msg_close(&request->data);
     kq_buffer_free(&request->bytes);
     kq_unpacker_free(&request->unpacker);
     g_free(request);
@@ -72,6 +73,8 @@ static bool receive_frame(mock_broker *mock, mock_request *request)
     zmq_msg_init(&frame);
     assert_true(zmq_msg_recv(&request->peer, mock->router, 0) > 0);
     assert_true(zmq_msg_recv(&frame, mock->router, 0) > 0);
+    if (zmq_msg_more(&frame))
+        assert_true(zmq_msg_recv(&request->data, mock->router, 0) > 0);
     kq_bytes piece = kq_message_bytes(&frame);
     size_t total = piece.size;
     parse(request, piece);
@@ -93,6 +96,7 @@ const mock_request *mock_try_receive(mock_broker *mock, int timeout_ms)
     mock_request *request = g_new0(mock_request, 1);
     g_ptr_array_add(mock->requests, request);
     zmq_msg_init(&request->peer);
+    zmq_msg_init(&request->data);
     while (!receive_frame(mock, request))
         continue;
     parse(request, kq_buffer_bytes(&request->bytes));

@@ -16,6 +16,7 @@ enum {
 typedef struct {
     zmq_msg_t peer;
     kq_buffer bytes;
+    zmq_msg_t data; /* its second frame, or empty */
     kq_unpacker unpacker;
     const kq_value *map;
     size_t part_count;

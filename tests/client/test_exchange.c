@@ -317,15 +317,16 @@ static void a_stream_is_accepted_once_and_in_order_through_refusals_and_restarts
     g_rand_free(broker.dice);
 }
 
-static void a_large_job_travels_in_parts(void **state)
+static void a_large_job_that_follows_no_pattern_travels_in_parts(void **state)
 {
     mock_broker *mock = *state;
     kernq_error err;
     size_t size = KQ_MAX_FRAME_BYTES + 1;
     g_autofree uint8_t *data = g_malloc0(size);
     data[size - 1] = 7;
-    kernq_input input = {"x", .tensor = {KERNQ_UINT8, 1, {(int64_t)size}, data, size}};
-    kernq_job job = {.inputs = &input, .input_count = 1, .has_seed = true, .seed = 1};
+    kernq_input inputs[] = {{"x", .tensor = {KERNQ_UINT8, 1, {(int64_t)size}, data, size}},
+                            {"gain", KERNQ_REAL, .real = 2}};
+    kernq_job job = {.inputs = inputs, .input_count = 2, .has_seed = true, .seed = 1};
     kernq_batch batch = {.pipeline = "mock", .jobs = &job, .count = 1};
     mock_listen(mock);
     assert_ok(kernq_submit_async(mock->client, &batch, mock_record, &mock->outcomes[1], &err), err);
@@ -356,7 +357,7 @@ int main(void)
         mock_test(what_a_lost_broker_left_unanswered_is_resent_unchanged_and_in_order),
         mock_test(a_broker_that_stays_away_is_reported_with_the_accepted_id),
         mock_test(a_stream_is_accepted_once_and_in_order_through_refusals_and_restarts),
-        mock_test(a_large_job_travels_in_parts),
+        mock_test(a_large_job_that_follows_no_pattern_travels_in_parts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

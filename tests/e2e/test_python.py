@@ -7,8 +7,9 @@ import re
 
 import numpy
 import pytest
-from harness import DEADLINE_S, DEVICE, ROOT, read_line
+from harness import DEADLINE_S, DEVICE, ROOT, read_line, stop
 from package import ADD, kernq
+from pipelines import SCALE, floats
 
 HEADER = (ROOT / "client/kernq.h").read_text()
 ONE = {"x": numpy.zeros(1, "float32")}
@@ -144,6 +145,15 @@ def test_map_keeps_the_order_through_a_brokers_crash(queue, client):
             queue.restart_broker()
     assert seen == list(range(2, 5002))
     assert sum(counts) == queue.status()["jobs"]["done"] == 5000
+
+
+def test_requests_that_a_full_queue_splits_keep_their_inputs(queue, client):
+    queue.add(SCALE)
+    stop(queue.broker)
+    queue.start_broker("--max-jobs", 40)
+    inputs = [floats(i) if i % 9 == 8 else floats(i, -i) for i in range(500)]
+    results = client.map("scale", [{"x": x} for x in inputs])
+    assert [result["y"].tolist() for result in results] == [(2 * x).tolist() for x in inputs]
 
 
 def test_map_reads_no_further_than_its_window(client):

@@ -88,13 +88,14 @@ static void add_message(kq_buffer *input, kq_buffer *head, size_t data_bytes)
     kq_fuzz_add_piece(input, &data);
 }
 
+/* The dots that end the text stand for the bytes of a second frame. */
 static void add_request(kq_buffer *input, const char *text)
 {
     g_autofree char *quoted = g_strdelimit(g_strdup(text), "'", '"');
-    json_auto_t *request = json_loads(quoted, 0, NULL);
+    json_auto_t *request = json_loads(quoted, JSON_DISABLE_EOF_CHECK, NULL);
     kq_buffer head = {0};
     pack_json(request, &head);
-    add_message(input, &head, 0);
+    add_message(input, &head, strlen(strrchr(text, '}') + 1));
 }
 
 static void add_work(kq_buffer *input, kq_work message, size_t data_bytes)
@@ -133,6 +134,10 @@ static void add_conversations(GPtrArray *seeds)
          "{'op':'streams','limit':1}"},
         {"{'op':'reset_stream'," STREAM "}", "{'op':'adopt_stream'," STREAM "}",
          "{'op':'close_stream'," STREAM "}"},
+        {"{'op':'run','pipeline':'p','terse':true,'wait_ms':0,'like':[{'name':'x','dtype':'float32'"
+         ","
+         "'shape':[1]}],'jobs':[{'stream':'t','key':'j'},{'stream':'t'}]}........",
+         "{'op':'results','ids':[1,1,2],'terse':true}", "{'op':'jobs'}"},
         {"{'op':'pipelines'}", "{'op':'use_pipeline','pipeline':'p'}",
          "{'op':'set_queue','queue':'q','paused':true}"},
         {"{'op':'part','offset':0,'total':9,'data':'#abc'}", "{'op':'pipeline','pipeline':'p'}",

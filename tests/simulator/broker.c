@@ -94,6 +94,15 @@ static sim_link *find_link(sim_world *world, uint64_t address)
     return world->client.address == address ? &world->client : NULL;
 }
 
+static GBytes *join(const GPtrArray *pieces)
+{
+    kq_buffer whole = {0};
+    for (guint i = 0; i < pieces->len; i++)
+        kq_buffer_append(&whole, g_bytes_get_data(pieces->pdata[i], NULL),
+                         g_bytes_get_size(pieces->pdata[i]));
+    return g_bytes_new_take(whole.data, whole.size);
+}
+
 void sim_broker_think(sim_world *world)
 {
     kq_core *core = world->broker.core;
@@ -103,9 +112,9 @@ void sim_broker_think(sim_world *world)
     while ((letter = kq_core_pop(core))) {
         sim_link *link = find_link(world, kq_id_at(letter->address, 0));
         g_autoptr(GBytes) head = g_bytes_new(letter->head.data, letter->head.size);
-        g_autoptr(GBytes) data = g_bytes_new(letter->data.data, letter->data.size);
+        g_autoptr(GBytes) data = letter->data ? join(letter->data) : NULL;
         if (link)
-            sim_post(world, &link->down, head, letter->data.size ? data : NULL);
+            sim_post(world, &link->down, head, data);
         else
             kq_core_unreachable(core, letter->peer);
         kq_letter_free(letter);
