@@ -84,10 +84,10 @@ $(BUILD)/libkernq.so: $(CLIENT_OBJECTS) $(call archives,common) client/kernq.map
 PRODUCTS := $(BUILD)/libkernq.so
 
 # Each part adds what it builds to PRODUCTS, and what its tests need to TEST_PRODUCTS.
-include kernels/build.mk examples/build.mk tools/build.mk tools/install.mk \
-	client/python/build.mk tests/build.mk tests/models/build.mk
+include kernels/build.mk examples/build.mk tools/build.mk tools/bench/build.mk \
+	tools/install.mk client/python/build.mk tests/build.mk tests/models/build.mk
 
-.PHONY: all deps demo bench clean
+.PHONY: all deps demo clean
 all: $(PRODUCTS)
 
 deps:
@@ -98,12 +98,6 @@ demo:
 	@$(INSTALL_PACKAGES) $(BUILD_DEPS)
 	@$(MAKE) all
 	@$(PYTHON) examples/demo.py $(BUILD)/kernq $(BUILD)/examples
-
-BENCHMARKS := score 'score --keys' 'score --window 1' logmel option gru 'gru --streams 1'
-bench: all
-	@for benchmark in $(BENCHMARKS); do \
-		echo; $(BUILD)/kernq bench $$benchmark $(BENCH_OPTIONS) || exit; \
-	done
 
 clean:
 	rm -rf $(BUILD)

@@ -102,7 +102,8 @@ $(LINTERS)/ruff: tests/build.mk
 	@touch $@
 
 python-check: $(LINTERS)/ruff
-	@$(LINTERS)/ruff check --quiet client examples tests
-	@$(LINTERS)/ruff format --quiet --diff client examples tests
+	@$(LINTERS)/ruff check --quiet client examples tests tools
+	@$(LINTERS)/ruff format --quiet --diff client examples tests tools
 	@$(LINTERS)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy examples/*.py tests/run.py \
 		client/python/kernq client/python/setup.py
+	@$(LINTERS)/mypy --config-file tools/bench/mypy.ini --cache-dir $(BUILD)/mypy tools/bench

@@ -5,7 +5,7 @@
  * FAULTY_DISK_DELAY_MS slows each sync.
  * FAULTY_DISK_SHADOW names a folder that holds only what a power cut would leave: for each file
  * that was synced INODE.data, and for each folder that was synced INODE.names, with a line
- * "INODE NAME" for each entry. */
+ * "INODE NAME" for each entry. Without it, syncs go to the real disk. */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -125,6 +125,8 @@ EXPORT int fsync(int fd)
         return 0;
     if (!may_sync())
         return -1;
+    if (!getenv("FAULTY_DISK_SHADOW"))
+        return (int)syscall(SYS_fdatasync, fd);
     make_durable(fd);
     return 0;
 }

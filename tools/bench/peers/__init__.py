@@ -1,0 +1,1 @@
+"""The systems that kernq is measured beside."""

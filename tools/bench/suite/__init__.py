@@ -1,0 +1,1 @@
+"""The harness that `make bench` runs; see docs/benchmarks.md."""
