@@ -19,7 +19,8 @@ def score(w: Weights, x: Tensor) -> Tensor:
 
 def logmel(w: Weights, audio: Tensor) -> Tensor:
     spectrum = torch.stft(audio, 400, 160, window=w["window"], return_complex=True)[..., :-1]
-    log = (w["filters"].T @ spectrum.abs().square()).clamp_(min=1e-10).log10_()
+    power = spectrum.real.square().addcmul_(spectrum.imag, spectrum.imag)
+    log = (w["filters"].T @ power).clamp_(min=1e-10).log10_()
     return torch.maximum(log, log.amax((1, 2), keepdim=True) - 8).add_(4).div_(4)
 
 

@@ -110,7 +110,5 @@ int main(int argc G_GNUC_UNUSED, char **argv)
            ", \"p99_us\": %" PRId64 "}\n",
            latencies.count, seconds, (double)latencies.count / seconds,
            kq_latencies_percentile(&latencies, 50), kq_latencies_percentile(&latencies, 99));
-    for (size_t i = 0; i < load.shape.producers; i++)
-        kq_producer_close(producers[i]);
     return 0;
 }

@@ -26,13 +26,6 @@ kq_store *kq_store_open(const char *address, const kq_store_shape *shape, size_t
     return store;
 }
 
-void kq_store_close(kq_store *store)
-{
-    PQfinish(store->connection);
-    kq_buffer_free(&store->rows);
-    g_free(store);
-}
-
 static PGresult *expect(const kq_store *store, PGresult *result, ExecStatusType status)
 {
     if (PQresultStatus(result) != status)

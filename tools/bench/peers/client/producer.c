@@ -21,17 +21,15 @@ struct kq_producer {
     int64_t end_us;
     uint64_t sent;
 
-    /* The receiver outlives each run, so that its last wait is not timed. */
-    GThread *receiver;
+    /* The receiver's. Others may look while no job is in flight. */
     kq_latencies latencies;
     uint64_t arrived;    /* and not yet counted in `answered` */
     uint64_t number_sum; /* of all results; it shows if one came twice and another never */
     kq_buffer samples[SAMPLES];
 
-    GMutex lock; /* for the last two */
+    GMutex lock; /* for `answered` */
     GCond has_answers;
     uint64_t answered;
-    bool is_closing;
 };
 
 static void check_floats(const char *bytes, size_t size)
@@ -67,11 +65,10 @@ static void receive_result(void *data, const char *record)
 static void *receive_results(void *data)
 {
     kq_producer *self = data;
-    for (bool is_closing = false; !is_closing; self->arrived = 0) {
+    for (;; self->arrived = 0) {
         kq_store_collect(self->incoming, receive_result, self);
         g_mutex_lock(&self->lock);
         self->answered += self->arrived;
-        is_closing = self->is_closing;
         g_cond_signal(&self->has_answers);
         g_mutex_unlock(&self->lock);
     }
@@ -85,21 +82,8 @@ kq_producer *kq_producer_open(const kq_load *load, size_t index)
     self->index = index;
     self->outgoing = kq_store_open(load->address, &load->shape, index);
     self->incoming = kq_store_open(load->address, &load->shape, index);
-    self->receiver = g_thread_new("receiver", receive_results, self);
+    g_thread_unref(g_thread_new("receiver", receive_results, self));
     return self;
-}
-
-void kq_producer_close(kq_producer *producer)
-{
-    g_mutex_lock(&producer->lock);
-    producer->is_closing = true;
-    g_mutex_unlock(&producer->lock);
-    g_thread_join(producer->receiver);
-    kq_store_close(producer->outgoing);
-    kq_store_close(producer->incoming);
-    for (size_t i = 0; i < SAMPLES; i++)
-        kq_buffer_free(&producer->samples[i]);
-    g_free(producer);
 }
 
 static void await_in_flight(kq_producer *self, uint64_t most)

@@ -18,10 +18,10 @@ typedef struct {
     bool gives_floats; /* which must be finite */
 } kq_load;
 
+/* It lasts as long as the process, which makes one run. */
 typedef struct kq_producer kq_producer;
 
 kq_producer *kq_producer_open(const kq_load *load, size_t index);
-void kq_producer_close(kq_producer *producer);
 
 /* Sends jobs between those times, on threads of its own. It may be started again once joined. */
 void kq_producer_start(kq_producer *producer, int64_t start_us, int64_t end_us);

@@ -6,7 +6,6 @@
 
 #include "tools/bench/peers/client/store.h"
 
-#define WAIT_MS "100"
 #define READS_PER_TRIM 32
 
 struct kq_store {
@@ -29,14 +28,6 @@ kq_store *kq_store_open(const char *address, const kq_store_shape *shape, size_t
         errx(1, "connect to %s: %s", address, store->context->errstr);
     store->context->reader->maxbuf = 0; /* keeps its buffer between large replies */
     return store;
-}
-
-void kq_store_close(kq_store *store)
-{
-    freeReplyObject(store->taken);
-    redisFree(store->context);
-    kq_buffer_free(&store->record);
-    g_free(store);
 }
 
 #define send_command(store, ...)                                                                   \
@@ -94,8 +85,6 @@ static void read_records(kq_store *store, size_t record_bytes, kq_store_receiver
 {
     freeReplyObject(store->taken);
     store->taken = exchange(store);
-    if (store->taken->type == REDIS_REPLY_NIL)
-        return;
     const redisReply *entries = store->entries = store->taken->element[0]->element[1];
     for (size_t i = 0; i < entries->elements; i++) {
         const redisReply *value = entries->element[i]->element[1]->element[1];
@@ -113,7 +102,7 @@ void kq_store_collect(kq_store *store, kq_store_receiver *receive, void *data)
 {
     if (++store->reads % READS_PER_TRIM == 0)
         send_command(store, "XTRIM results:%u MINID ~ %s", (unsigned)store->index, store->cursor);
-    send_command(store, "XREAD BLOCK " WAIT_MS " STREAMS results:%u %s", (unsigned)store->index,
+    send_command(store, "XREAD BLOCK 0 STREAMS results:%u %s", (unsigned)store->index,
                  store->cursor);
     read_records(store, kq_store_result_bytes(&store->shape), receive, data);
 }
@@ -123,14 +112,13 @@ void kq_store_take(kq_store *store, kq_store_receiver *receive, void *data)
     unsigned index = store->index;
     unsigned batch = store->shape.batch;
     if (!store->shape.has_groups) {
-        send_command(store, "XREAD COUNT %u BLOCK " WAIT_MS " STREAMS jobs:%u %s", batch, index,
+        send_command(store, "XREAD COUNT %u BLOCK 0 STREAMS jobs:%u %s", batch, index,
                      store->cursor);
     } else {
         if (store->reads++ == 0)
             send_command(store, "XGROUP CREATE jobs:%u workers 0 MKSTREAM", index);
-        send_command(store,
-                     "XREADGROUP GROUP workers w COUNT %u BLOCK " WAIT_MS " STREAMS jobs:%u >",
-                     batch, index);
+        send_command(store, "XREADGROUP GROUP workers w COUNT %u BLOCK 0 STREAMS jobs:%u >", batch,
+                     index);
     }
     read_records(store, kq_store_job_bytes(&store->shape), receive, data);
 }

@@ -33,11 +33,11 @@ static inline size_t kq_store_result_bytes(const kq_store_shape *shape)
     return sizeof(kq_store_header) + shape->output_bytes;
 }
 
-/* A connection, for one thread. `index` is that of the producer or worker that it serves. */
+/* A connection, for one thread and the life of the process. `index` is that of the producer or
+ * worker that it serves. */
 typedef struct kq_store kq_store;
 
 kq_store *kq_store_open(const char *address, const kq_store_shape *shape, size_t index);
-void kq_store_close(kq_store *store);
 
 typedef struct {
     kq_store_header header;
@@ -48,7 +48,7 @@ typedef struct {
 /* Returns once the jobs are on disk. */
 void kq_store_submit(kq_store *store, const kq_store_job *jobs, size_t count);
 
-/* These two wait briefly, and then call `receive` with each record that has come, if any. */
+/* These two wait for records, though they may give up, and call `receive` with each. */
 typedef void kq_store_receiver(void *data, const char *record);
 void kq_store_collect(kq_store *store, kq_store_receiver *receive, void *data);
 void kq_store_take(kq_store *store, kq_store_receiver *receive, void *data);
