@@ -3,26 +3,31 @@
 from pathlib import Path
 
 from suite.rows import ROWS, SYSTEMS
-from suite.setup import Load, Setup, require_modules
-from suite.system import Cell, attempt
+from suite.setup import Figures, Load, Setup, require_modules
+from suite.system import Cell, Run, attempt
 
 ROW = ROWS[0]
 CURVE_SYSTEMS = ("kernq", "A")
 SHARES = (0.002, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9)  # of the rate at full load
 LENGTH = 1 / 3
+FEW_CLIENTS = {"producers": 2, "workers": 1}  # with which a peer may be quicker at a low rate
 
 
 def measure_curve(setup: Setup, name: str) -> Cell:
     seconds, settings = setup.seconds * LENGTH, ROW.systems[name]
+    candidates = [settings, settings | FEW_CLIENTS] if settings else [settings]
+
+    def best_point(run: Run, rate: int) -> Figures:
+        tries = (run(Load(seconds, rate=rate), candidate) for candidate in candidates)
+        return min(tries, key=lambda figures: figures["p50_us"]) | {"rate": rate}
 
     def measure() -> Cell:
         with SYSTEMS[name].start(setup, ROW.work, settings) as run:
             most = run(Load(seconds), settings)["jobs_per_second"]
-            rates = (max(round(most * share), 1) for share in SHARES)
-            points = [run(Load(seconds, rate=rate), settings) | {"rate": rate} for rate in rates]
+            points = [best_point(run, max(round(most * share), 1)) for share in SHARES]
         return {"points": points, "settings": settings}
 
-    return attempt(measure, (len(SHARES) + 1) * seconds)
+    return attempt(measure, (len(SHARES) * len(candidates) + 1) * seconds)
 
 
 def draw_curves(curves: dict[str, Cell], path: Path) -> None:

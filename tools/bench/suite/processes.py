@@ -8,6 +8,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from suite.setup import Failed
@@ -30,14 +31,24 @@ def time_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def session_of(process: Process) -> list[int]:
-    """The process and all that it has started."""
-    members = []
-    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if os.getsid(pid) == process.pid:
-                members.append(pid)
-    return members
+def _parents() -> dict[int, int]:
+    parents = {}
+    for path in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):  # it has just ended
+            parents[int(path.name)] = int(
+                (path / "stat").read_bytes().rpartition(b")")[2].split()[1]
+            )
+    return parents
+
+
+def family_of(process: Process) -> list[int]:
+    """The process and its descendants, parents first. Empty once it has ended."""
+    if process.poll() is not None:
+        return []
+    parents, family = _parents(), [process.pid]
+    for member in family:
+        family += [pid for pid, parent in parents.items() if parent == member]
+    return family
 
 
 @contextlib.contextmanager
@@ -50,7 +61,7 @@ def spawn(*command: object, **options: Any) -> Iterator[Process]:
         try:
             yield process
         finally:
-            for pid in session_of(process):
+            for pid in family_of(process):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
 

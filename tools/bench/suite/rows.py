@@ -40,29 +40,33 @@ class Row:
         return {"kernq": {}} | self.peers
 
 
-def python(workers: int, producers: int, window: int, **others: int) -> Settings:
+# Each peer's settings are the best of a search with --set: on 16 cores with an H100, and for the
+# no-op rows on 2 cores.
+
+
+def clients(workers: int, producers: int, window: int, **others: int) -> Settings:
     """`window` is the jobs in flight over all producers."""
-    return {
-        "workers": min(workers, core_count()),
-        "producers": producers,
-        "window": window,
-    } | others
+    return {"workers": workers, "producers": producers, "window": window} | others
 
 
-def store(workers: int, producers: int, window: int, batch: int, chunk: int) -> Settings:
-    return python(workers, producers, window, batch=batch, chunk=chunk)
+def redis(
+    workers: int, producers: int, window: int, batch: int, chunk: int, *, io_threads: int = 1
+) -> Settings:
+    threads = min(io_threads, max(core_count() // 4, 1))
+    return clients(
+        workers, producers, window, batch=batch, chunk=chunk, io_threads=threads, groups=0
+    )
 
 
-def redis(*sizes: int, io_threads: int = 1) -> Settings:
-    threads = min(io_threads, max(core_count() // 2, 1))
-    return store(*sizes) | {"io_threads": threads, "groups": 0}
+def cores(most: int) -> int:
+    """For PyTorch workers, each of which keeps a core busy."""
+    return min(most, core_count())
 
 
-def noop_row(name: str, input_bytes: int, chunk: int) -> Row:
-    sizes = (2, 4, 16 * chunk, 4 * chunk, chunk)
-    peers = {"C": redis(*sizes), "valkey": redis(*sizes), "postgres": store(*sizes)}
-    targets = (times(2, *peers),)
-    return Row(name, works.noop(input_bytes), peers | {"disk": {}}, targets, is_for_cpu=True)
+def noop_row(input_bytes: int, streams: Settings, postgres: Settings) -> Row:
+    peers = {"C": streams, "valkey": streams, "postgres": postgres}
+    work, targets = works.noop(input_bytes), (times(2, *peers),)
+    return Row(f"noop-{input_bytes}", work, peers | {"disk": {}}, targets, is_for_cpu=True)
 
 
 LONE_REDIS = redis(1, 1, 1, 1, 1)
@@ -71,10 +75,10 @@ ROWS = (
         "score",
         works.SCORE,
         {
-            "A": redis(4, 4, 8192, 1024, 256),
-            "B": python(6, 6, 384),
-            "C": redis(2, 4, 8192, 1024, 256),
-            "D": python(4, 6, 768, batch=128),
+            "A": redis(cores(6), 48, 16384, 1024, 256, io_threads=4),
+            "B": clients(cores(16), cores(8), 256),
+            "C": redis(8, 64, 16384, 1024, 256),
+            "D": clients(cores(4), cores(6), 768, batch=128),
             "disk": {},
         },
         (times(10, "A"), times(2, "C"), Target("jobs/s", 1e6)),
@@ -82,7 +86,7 @@ ROWS = (
     Row(
         "lone",
         works.SCORE,
-        {"A": LONE_REDIS, "B": python(1, 1, 1), "C": LONE_REDIS, "D": python(1, 1, 1, batch=1)},
+        {"A": LONE_REDIS, "B": clients(1, 1, 1), "C": LONE_REDIS, "D": clients(1, 1, 1, batch=1)},
         (
             Target("p50 over A's", 0.5, ("A",), "p50_us", "p50_us", is_ceiling=True),
             Target("p99 over A's p50", 1, ("A",), "p99_us", "p50_us", is_ceiling=True),
@@ -93,16 +97,29 @@ ROWS = (
     Row(
         "logmel",
         works.LOGMEL,
-        {"A": redis(4, 4, 256, 32, 8), "D": python(4, 6, 192, batch=32), "disk": {}},
+        {
+            "A": redis(cores(12), 32, 512, 32, 8, io_threads=4),
+            "D": clients(cores(4), cores(6), 192, batch=32),
+            "disk": {},
+        },
         (times(3, "A"), times(0.7, "disk")),
     ),
     Row(
         "resnet",
         works.RESNET,
-        {"A": redis(4, 4, 128, 16, 4), "D": python(4, 6, 192, batch=32), "disk": {}},
+        {
+            "A": redis(cores(12), 32, 384, 16, 4, io_threads=4),
+            "D": clients(cores(4), cores(6), 192, batch=32),
+            "disk": {},
+        },
         (times(3, "A"), times(0.7, "disk")),
     ),
-    Row("gru", works.GRU, {"A": redis(4, 4, 8192, 1024, 256), "disk": {}}, (times(10, "A"),)),
+    Row(
+        "gru",
+        works.GRU,
+        {"A": redis(cores(4), 40, 16384, 1024, 256), "disk": {}},
+        (times(10, "A"),),
+    ),
     Row(
         "stream",
         works.ONE_STREAM,
@@ -116,6 +133,6 @@ ROWS = (
         {"cupy": {"batch": 8192}},
         (Target("share of the device's time", 0.95, figure="device_busy"), times(1, "cupy")),
     ),
-    noop_row("noop-256", 256, chunk=256),
-    noop_row("noop-4096", 4096, chunk=64),
+    noop_row(256, redis(8, 32, 16384, 1024, 256), clients(2, 4, 8192, batch=2048, chunk=1024)),
+    noop_row(4096, redis(8, 32, 16384, 256, 64), clients(2, 1, 8192, batch=2048, chunk=128)),
 )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from suite import interfaces, works
-from suite.processes import free_port, session_of, spawn, wait_until
+from suite.processes import free_port, family_of, spawn, wait_until
 from suite.queues import Queue, start_queue
 from suite.setup import Figures, Load, Setup, Skipped
 from suite.system import Cell, attempt, repeat
@@ -101,7 +101,7 @@ def _cpu_seconds(pids: list[int]) -> float:
 def stay_idle(queue: Queue, work: Work, seconds: float) -> Figures:
     """Of the broker, the worker and their supervisors, once they have done some work."""
     queue.bench(work, Load(seconds / 10))
-    pids = session_of(queue.process)
+    pids = family_of(queue.process)
     before = _cpu_seconds(pids)
     time.sleep(2 * seconds)
     return {"cores": (_cpu_seconds(pids) - before) / (2 * seconds), "processes": len(pids)}
