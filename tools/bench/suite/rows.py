@@ -40,7 +40,7 @@ class Row:
         return {"kernq": {}} | self.peers
 
 
-# Each peer's settings are the best of a search with --set: on 16 cores with an H100, and for the
+# The peers' settings come from a short search with --set: on 16 cores with an H100, and for the
 # no-op rows on 2 cores.
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from suite import interfaces, works
-from suite.processes import free_port, family_of, spawn, wait_until
+from suite.processes import family_of, free_port, spawn, wait_until
 from suite.queues import Queue, start_queue
 from suite.setup import Figures, Load, Setup, Skipped
 from suite.system import Cell, attempt, repeat

@@ -98,7 +98,7 @@ int main(int argc G_GNUC_UNUSED, char **argv)
     read_pool();
     for (size_t i = 0; echoes && i < load.shape.workers; i++)
         kq_echo_start(load.address, &load.shape, i);
-    g_autofree kq_producer **producers = g_new(kq_producer *, load.shape.producers);
+    g_autofree kq_producer **producers = g_new0(kq_producer *, load.shape.producers);
     for (size_t i = 0; i < load.shape.producers; i++)
         producers[i] = kq_producer_open(&load, i);
 
