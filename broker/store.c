@@ -15,8 +15,9 @@
 #define HOLD_US KQ_MS /* events that no reply waits for wait this long for company */
 #define QUICK_COMMIT_US KQ_MS
 #define QUICK_COMMIT_BYTES (KQ_MIB / 4)
-#define SECOND_COMMIT_BYTES (8 * KQ_MIB)
-#define BEHIND_BYTES (32 * KQ_MIB)
+#define QUEUED_COMMIT_BYTES (2 * KQ_MIB)
+#define WRITE_BYTES (24 * KQ_MIB) /* queued commits are written as one, up to this */
+#define BEHIND_BYTES (64 * KQ_MIB)
 #define CHECKPOINT_US (2 * KQ_SECOND)
 
 #define CHECKPOINT_BYTES (48 * KQ_MIB)
@@ -51,7 +52,7 @@ static bool write_commit(void *commit, void *data, kq_error *err)
 {
     kq_store *store = data;
     int64_t start_us = kq_clock_us();
-    while (!kq_commit_write(commit, err))
+    while (!kq_commit_write(commit, WRITE_BYTES, err))
         if (!kq_reserve_relieve(store->reserve, err))
             return false;
     store->write_us = kq_clock_us() - start_us;
@@ -178,7 +179,7 @@ void kq_store_acknowledge(kq_store *store)
 
 bool kq_store_is_behind(const kq_store *store)
 {
-    return kq_journal_open_bytes(store->journal) >= BEHIND_BYTES ||
+    return kq_journal_unsettled_bytes(store->journal) >= BEHIND_BYTES ||
            kq_index_change_bytes(store->index) >= BEHIND_INDEX_BYTES;
 }
 
@@ -210,7 +211,7 @@ static bool is_quicker_here(const kq_store *store, size_t open_bytes)
            kq_core_is_idle(store->core);
 }
 
-/* A second commit in the queue keeps the disk busy while this thread is. Tells whether one was
+/* Commits in the queue keep the disk busy while this thread is. Tells whether one was
  * written here and now. */
 static bool commit_if_due(kq_store *store, int64_t now_us)
 {
@@ -219,10 +220,10 @@ static bool commit_if_due(kq_store *store, int64_t now_us)
     if (open_bytes == 0)
         return false;
     store->commit_us = MIN(store->commit_us, now_us + HOLD_US);
-    bool is_large = open_bytes >= SECOND_COMMIT_BYTES;
+    bool is_large = open_bytes >= QUEUED_COMMIT_BYTES;
     bool is_due = is_large || store->flushing || now_us >= store->commit_us ||
                   kq_core_awaits(store->core, store->sealed_end);
-    if (!is_due || in_flight > is_large)
+    if (!is_due || (in_flight > 0 && !is_large))
         return false;
     kq_commit *commit = kq_journal_seal(store->journal);
     bool is_here = is_quicker_here(store, open_bytes);

@@ -10,7 +10,9 @@
 
 /* The more requests the broker already has, the less it costs to let the next one fill. */
 #define GATHER_US_PER_REQUEST 100
-#define MAX_GATHER_US KQ_MS
+#define USUAL_GATHER_US KQ_MS
+#define CROWDED_GATHER_US_PER_REQUEST 20 /* as when calls are spread over many pipelines */
+#define MAX_GATHER_US (10 * KQ_MS)
 
 #define SENDING_US_PER_MIB KQ_SECOND /* weights may have a slow link to cross */
 
@@ -217,6 +219,12 @@ static void transmit(kq_exchange *exchange, kq_outgoing *request, uint64_t follo
     kq_outgoing_send(request, exchange->producer, follows, now_us);
 }
 
+static int64_t gather_us(int64_t busy_requests)
+{
+    int64_t usual_us = MIN(busy_requests * GATHER_US_PER_REQUEST, USUAL_GATHER_US);
+    return CLAMP(busy_requests * CROWDED_GATHER_US_PER_REQUEST, usual_us, MAX_GATHER_US);
+}
+
 /* When a request that is not in flight may go. A full one takes all before it along. */
 static int64_t send_time_us(const kq_exchange *exchange, GList *link, size_t busy_requests)
 {
@@ -226,8 +234,7 @@ static int64_t send_time_us(const kq_exchange *exchange, GList *link, size_t bus
     for (; link; link = link->next)
         if (!kq_outgoing_is_open(link->data))
             return 0;
-    int64_t gather_us = (int64_t)busy_requests * GATHER_US_PER_REQUEST;
-    return exchange->last_send_us + MIN(gather_us, MAX_GATHER_US);
+    return exchange->last_send_us + gather_us((int64_t)busy_requests);
 }
 
 /* Requests go in the order of their calls. One that was refused goes alone until it passes, so
@@ -282,7 +289,15 @@ static bool name_one_pipeline(const char *a, const char *b)
     return kq_bytes_equal((kq_bytes){a, strcspn(a, "@")}, (kq_bytes){b, strcspn(b, "@")});
 }
 
-/* A call may not overtake an earlier one for its pipeline, with which it may share a stream. */
+static bool has_streams(const kernq_batch *batch)
+{
+    for (size_t i = 0; i < batch->count; i++)
+        if (batch->jobs[i].stream)
+            return true;
+    return false;
+}
+
+/* A call may not overtake an earlier one with which it may share a stream. */
 static kq_outgoing *find_open(const kq_exchange *exchange, kq_ask ask, const kernq_batch *batch)
 {
     for (GList *link = exchange->intake.tail; link; link = link->prev) {
@@ -292,10 +307,19 @@ static kq_outgoing *find_open(const kq_exchange *exchange, kq_ask ask, const ker
         if (request->ask == ask && g_str_equal(request->pipeline, batch->pipeline) &&
             g_strcmp0(request->queue, batch->queue) == 0)
             return request;
-        if (name_one_pipeline(request->pipeline, batch->pipeline))
+        if (request->has_streams && has_streams(batch) &&
+            name_one_pipeline(request->pipeline, batch->pipeline))
             break;
     }
     return NULL;
+}
+
+/* Whether the one before is still gathering, and will take this one along when it goes. */
+static bool waits_in_line(const kq_exchange *exchange, const kq_outgoing *request)
+{
+    const GList *before = request->link.prev;
+    return before && kq_outgoing_is_open(before->data) &&
+           request->created_us < exchange->send_alarm_us;
 }
 
 void kq_exchange_add_jobs(kq_exchange *exchange, kq_ask ask, const kernq_batch *batch,
@@ -312,7 +336,7 @@ void kq_exchange_add_jobs(kq_exchange *exchange, kq_ask ask, const kernq_batch *
     if (is_new)
         request->created_us = kq_clock_us();
     watch_expiry(exchange, request, &ticket);
-    if (is_new || !kq_outgoing_is_open(request))
+    if (!kq_outgoing_is_open(request) || (is_new && !waits_in_line(exchange, request)))
         send_intake(exchange);
 }
 

@@ -247,8 +247,9 @@ typedef void kernq_callback(void *data, size_t index, const kernq_result *result
                             const kernq_error *err);
 
 /* A call on an idle client is sent at once. Calls in quick succession share requests, and wait at
- * most 1 ms for that. A job that is refused fails only its own call. A slow one delays the results
- * that share its request by at most 100 ms, or half of the time that they have taken. */
+ * most 1 ms for that, or 10 ms with hundreds of requests in flight. A job that is refused fails
+ * only its own call. A slow one delays the results that share its request by at most 100 ms, or
+ * half of the time that they have taken. */
 
 /* The result has only `id`, and the status KERNQ_QUEUED. */
 KERNQ_API bool kernq_submit_async(kernq_client *client, const kernq_batch *batch,

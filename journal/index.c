@@ -179,9 +179,9 @@ void *kq_index_edit(kq_index *index, kq_bytes key, size_t size)
     return value;
 }
 
-void kq_index_put(kq_index *index, kq_bytes key, const void *value, size_t size)
+void *kq_index_put(kq_index *index, kq_bytes key, const void *value, size_t size)
 {
-    memcpy(make_room(index, change(index, key), size), value, size);
+    return memcpy(make_room(index, change(index, key), size), value, size);
 }
 
 void kq_index_remove(kq_index *index, kq_bytes key)

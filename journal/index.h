@@ -22,7 +22,7 @@ bool kq_index_get(kq_index *index, kq_bytes key, void *value, size_t size);
 
 /* The value, to be changed in place before the next freeze. A new one starts as zeros. */
 void *kq_index_edit(kq_index *index, kq_bytes key, size_t size);
-void kq_index_put(kq_index *index, kq_bytes key, const void *value, size_t size);
+void *kq_index_put(kq_index *index, kq_bytes key, const void *value, size_t size);
 void kq_index_remove(kq_index *index, kq_bytes key);
 
 /* Visits in order up to `limit` entries that start with `prefix` and sort after `after`. Values

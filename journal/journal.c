@@ -27,6 +27,8 @@ struct kq_journal {
     uint64_t end;
     uint64_t sealed_end;
     uint64_t durable_end;
+    kq_commit *last_commit; /* until it is freed */
+    size_t sealed_bytes;    /* of the commits that are not settled */
 
     GPtrArray *recent; /* the pages just before `end`, in order */
     GPtrArray *spare;
@@ -45,6 +47,9 @@ struct kq_journal {
 
 struct kq_commit {
     kq_journal *journal;
+    kq_commit *_Atomic next;
+    bool is_written;
+    size_t size_bytes;
     size_t count;
     kq_block *blocks[];
 };
@@ -110,10 +115,7 @@ size_t kq_journal_open_bytes(const kq_journal *journal)
 
 size_t kq_journal_unsettled_bytes(const kq_journal *journal)
 {
-    size_t size_bytes = 0;
-    for (size_t back = 1; back <= journal->end - journal->durable_end; back++)
-        size_bytes += ((const kq_block *)journal->recent->pdata[journal->recent->len - back])->size;
-    return size_bytes;
+    return journal->sealed_bytes + journal->open_bytes;
 }
 
 /* ---- Appending ---- */
@@ -259,21 +261,38 @@ kq_commit *kq_journal_seal(kq_journal *journal)
     close_events(journal);
     kq_journal_offer(journal, NULL);
     journal->open_payloads = NULL;
-    journal->open_bytes = 0;
-    journal->sealed_end = journal->end;
-
     kq_commit *commit = g_malloc(sizeof *commit + count * sizeof commit->blocks[0]);
-    commit->journal = journal;
-    commit->count = count;
+    *commit = (kq_commit){journal, .size_bytes = journal->open_bytes, .count = count};
     memcpy(commit->blocks, journal->recent->pdata + journal->recent->len - count,
            count * sizeof commit->blocks[0]);
+    journal->sealed_end = journal->end;
+    journal->sealed_bytes += journal->open_bytes;
+    journal->open_bytes = 0;
+    if (journal->last_commit)
+        journal->last_commit->next = commit;
+    journal->last_commit = commit;
     return commit;
 }
 
-bool kq_commit_write(kq_commit *commit, kq_error *err)
+bool kq_commit_write(kq_commit *commit, size_t ahead_bytes, kq_error *err)
 {
+    if (commit->is_written)
+        return true;
     kq_storage *storage = commit->journal->storage;
-    return storage->write(storage, commit->blocks, commit->count, err);
+    kq_buffer blocks = {0};
+    size_t commit_count = 0;
+    size_t size_bytes = 0;
+    for (kq_commit *each = commit; each && size_bytes <= ahead_bytes; each = each->next) {
+        kq_buffer_append(&blocks, each->blocks, each->count * sizeof each->blocks[0]);
+        size_bytes += each->size_bytes;
+        commit_count++;
+    }
+    bool ok = storage->write(storage, (kq_block **)blocks.data,
+                             blocks.size / sizeof commit->blocks[0], err);
+    for (kq_commit *each = commit; ok && commit_count-- > 0; each = each->next)
+        each->is_written = true;
+    kq_buffer_free(&blocks);
+    return ok;
 }
 
 static page *recent_page(const kq_journal *journal, size_t index)
@@ -303,19 +322,22 @@ void kq_commit_settle(kq_commit *commit)
     kq_journal *journal = commit->journal;
     g_assert(commit->blocks[0]->number == journal->durable_end);
     journal->durable_end += commit->count;
+    journal->sealed_bytes -= commit->size_bytes;
     trim_cache(journal, CACHED_BYTES);
     kq_commit_free(commit);
 }
 
 void kq_commit_free(kq_commit *commit)
 {
+    if (commit->journal->last_commit == commit)
+        commit->journal->last_commit = NULL;
     g_free(commit);
 }
 
 bool kq_journal_sync(kq_journal *journal, kq_error *err)
 {
     kq_commit *commit = kq_journal_seal(journal);
-    if (commit && !kq_commit_write(commit, err)) {
+    if (commit && !kq_commit_write(commit, 0, err)) {
         kq_commit_free(commit);
         return false;
     }

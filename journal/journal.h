@@ -80,7 +80,10 @@ typedef struct kq_commit kq_commit;
 /* Closes the open blocks as one atomic commit; NULL if there are none. Commits must be written,
  * and then settled, in the order sealed. Only writing may happen on another thread. */
 kq_commit *kq_journal_seal(kq_journal *journal);
-bool kq_commit_write(kq_commit *commit, kq_error *err);
+
+/* Takes along the commits that were sealed after it, until they come to `ahead_bytes`. Writing
+ * those then costs nothing. */
+bool kq_commit_write(kq_commit *commit, size_t ahead_bytes, kq_error *err);
 void kq_commit_settle(kq_commit *commit); /* after a successful write; frees it */
 void kq_commit_free(kq_commit *commit);   /* instead, after a failed one */
 

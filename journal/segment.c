@@ -6,12 +6,14 @@
 
 #include "common/digest.h"
 #include "common/limits.h"
+#include "journal/copies.h"
 #include "journal/writeback.h"
 
 enum {
     KEY_BYTES = 9,
     PAGE_BYTES = 4096,
     TREE_PAGES = 32,
+    MAX_DEFERRING_RUNS = 16384, /* with far more, LMDB writes pages before the commit */
     COMMITS_PER_READER_CHECK = 256
 };
 
@@ -19,6 +21,7 @@ enum {
 #define GROWTH_BYTES (8 * KQ_MIB)
 #define SMALL_COMMIT_BYTES (KQ_MIB / 16)
 #define LARGE_COMMIT_BYTES (2 * KQ_MIB)
+#define LARGE_RUN_BYTES (KQ_MIB / 4)
 #define PAVING_BYTES KQ_MIB
 #define FOLIO_BYTES (2 * KQ_MIB) /* the page cache frees only whole ones, of up to this size */
 
@@ -239,40 +242,82 @@ static bool pave(kq_segment *segment, size_t used_bytes, kq_error *err)
 }
 
 typedef struct {
-    const kq_lmdb *file;
+    kq_segment *segment;
     const kq_run *runs;
     size_t count;
     MDB_txn *txn;
+    kq_copy *copies; /* of the large runs, which have pages of their own that do not move */
+    size_t copy_count;
 } batch;
 
-static int commit_runs(void *data)
+static int put_run(batch *writing, const kq_run *run)
+{
+    uint8_t bytes[KEY_BYTES];
+    MDB_val key = make_key(bytes, run->extent.address, run->extent.kind);
+    MDB_val value = {run->extent.size, (void *)run->data};
+    bool defers = run->extent.size >= LARGE_RUN_BYTES && writing->count <= MAX_DEFERRING_RUNS;
+    int code = mdb_put(writing->txn, writing->segment->file.dbi, &key, &value,
+                       MDB_APPEND | (defers ? MDB_RESERVE : 0));
+    if (defers)
+        writing->copies[writing->copy_count++] = (kq_copy){value.mv_data, run->data, value.mv_size};
+    return code;
+}
+
+static int fill_transaction(void *data)
 {
     batch *writing = data;
-    int code = mdb_txn_begin(writing->file->env, NULL, 0, &writing->txn);
-    for (size_t i = 0; i < writing->count && code == MDB_SUCCESS; i++) {
-        const kq_run *run = &writing->runs[i];
-        uint8_t bytes[KEY_BYTES];
-        MDB_val key = make_key(bytes, run->extent.address, run->extent.kind);
-        MDB_val value = {run->extent.size, (void *)run->data};
-        code = mdb_put(writing->txn, writing->file->dbi, &key, &value, MDB_APPEND);
-    }
-    if (code == MDB_SUCCESS)
-        return mdb_txn_commit(writing->txn);
-    mdb_txn_abort(writing->txn);
+    int code = mdb_txn_begin(writing->segment->file.env, NULL, 0, &writing->txn);
+    for (size_t i = 0; i < writing->count && code == MDB_SUCCESS; i++)
+        code = put_run(writing, &writing->runs[i]);
+    if (code != MDB_SUCCESS)
+        mdb_txn_abort(writing->txn);
     return code;
+}
+
+static int commit_transaction(void *txn)
+{
+    return mdb_txn_commit(txn);
 }
 
 /* Only the newest pages stay in the page cache. Fresh memory for each commit costs more than the
  * write itself, and would push out everything else that the host has cached. */
-static void release_cache(kq_segment *segment)
+static void *release_cache(void *data)
 {
+    kq_segment *segment = data;
     size_t used_bytes = kq_lmdb_used_bytes(&segment->file);
     if (used_bytes < segment->released_bytes + 2 * FOLIO_BYTES)
-        return;
+        return NULL;
     size_t end = (used_bytes / FOLIO_BYTES - 1) * FOLIO_BYTES;
     posix_fadvise(segment->file.fd, (off_t)segment->released_bytes,
                   (off_t)(end - segment->released_bytes), POSIX_FADV_DONTNEED);
     segment->released_bytes = end;
+    return NULL;
+}
+
+/* All that can be done beside the writing is, so that the disk has the least time to idle. */
+static int commit_large(kq_segment *segment, MDB_txn *txn)
+{
+    kq_writeback *writeback =
+        kq_writeback_start(segment->file.fd, kq_lmdb_used_bytes(&segment->file));
+    GThread *releaser = g_thread_new("kernq-release", release_cache, segment);
+    int code = kq_lmdb_guard(commit_transaction, txn);
+    kq_writeback_stop(writeback);
+    g_thread_join(releaser);
+    return code;
+}
+
+static int commit_runs(kq_segment *segment, const kq_run *runs, size_t count, bool is_large)
+{
+    g_autofree kq_copy *copies = g_new(kq_copy, count);
+    batch writing = {segment, runs, count, .copies = copies};
+    int code = kq_lmdb_guard(fill_transaction, &writing);
+    if (code != MDB_SUCCESS)
+        return code;
+    kq_copy_together(copies, writing.copy_count);
+    if (is_large)
+        return commit_large(segment, writing.txn);
+    release_cache(segment);
+    return kq_lmdb_guard(commit_transaction, writing.txn);
 }
 
 /* Paving lies in the page cache as large folios, which are slow to sync a page at a time. */
@@ -290,17 +335,13 @@ bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq
     if (!reserve(segment, used_bytes, added_bytes, err) ||
         (paves && !pave(segment, used_bytes, err)))
         return false;
-    kq_writeback *writeback =
-        added_bytes >= LARGE_COMMIT_BYTES ? kq_writeback_start(segment->file.fd, used_bytes) : NULL;
-    int code = kq_lmdb_guard(commit_runs, &(batch){&segment->file, runs, count});
-    kq_writeback_stop(writeback);
+    int code = commit_runs(segment, runs, count, added_bytes >= LARGE_COMMIT_BYTES);
     if (code == ENOSPC) /* as from a sync, after which nothing may be tried again */
         return kq_fail(err, KQ_ERR_IO, "%s: %s", segment->path, g_strerror(code));
     if (!kq_lmdb_check(code, segment->path, err))
         return false;
     if (paves)
         release_paving(segment, used_bytes);
-    release_cache(segment);
     /* A reader that was killed in mid-read would keep freed pages from being used again. */
     if (++segment->commit_count % COMMITS_PER_READER_CHECK == 0)
         mdb_reader_check(segment->file.env, NULL);

@@ -61,6 +61,7 @@ struct kq_ledger {
     kq_index *index;
     bookmark pages;
     bookmark chapters;
+    uint64_t freeze_count;
 };
 
 static bookmark bookmark_for(uint8_t table, size_t size)
@@ -168,6 +169,7 @@ void kq_ledger_freeze(kq_ledger *ledger, const kq_totals *totals)
     kq_ledger_name room;
     kq_index_put(ledger->index, table_key(&room, TOTALS), totals, sizeof *totals);
     kq_index_freeze(ledger->index);
+    ledger->freeze_count++;
     ledger->pages.edited_number = NO_NUMBER;
     ledger->chapters.edited_number = NO_NUMBER;
 }
@@ -496,10 +498,16 @@ kq_stream_record kq_ledger_stream(kq_ledger *ledger, kq_bytes key)
     return record;
 }
 
-void kq_ledger_set_stream(kq_ledger *ledger, kq_bytes key, const kq_stream_record *record)
+void kq_ledger_set_stream(kq_ledger *ledger, kq_bytes key, const kq_stream_record *record,
+                          kq_ledger_place *place)
 {
-    if (record->version)
-        kq_index_put(ledger->index, key, record, sizeof *record);
-    else
+    if (!record->version) {
         kq_index_remove(ledger->index, key);
+        place->value = NULL;
+    } else if (place->value && place->freeze_count == ledger->freeze_count) {
+        memcpy(place->value, record, sizeof *record);
+    } else {
+        *place = (kq_ledger_place){kq_index_put(ledger->index, key, record, sizeof *record),
+                                   ledger->freeze_count};
+    }
 }

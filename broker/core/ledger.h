@@ -137,4 +137,12 @@ kq_bytes kq_ledger_stream_key(kq_ledger_name *room, const char *pipeline, kq_byt
 kq_bytes kq_ledger_stream_name(kq_bytes key);
 
 kq_stream_record kq_ledger_stream(kq_ledger *ledger, kq_bytes key);
-void kq_ledger_set_stream(kq_ledger *ledger, kq_bytes key, const kq_stream_record *record);
+
+/* Where a record was last written, which spares the next write a lookup. Starts as {0}. */
+typedef struct {
+    void *value;
+    uint64_t freeze_count;
+} kq_ledger_place;
+
+void kq_ledger_set_stream(kq_ledger *ledger, kq_bytes key, const kq_stream_record *record,
+                          kq_ledger_place *place);

@@ -137,6 +137,7 @@ struct kq_stream {
     kq_bytes key; /* first: in core->streams, as in the ledger */
     kq_bytes name;
     kq_stream_record record; /* folded */
+    kq_ledger_place place;
 
     GQueue jobs;   /* reruns, then its unfinished jobs in order */
     GList *cursor; /* the first of them that no worker has */

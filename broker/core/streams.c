@@ -53,7 +53,7 @@ kq_stream *kq_stream_get(kq_core *core, const kq_version *version, kq_bytes name
 
 void kq_stream_save(kq_core *core, kq_stream *stream)
 {
-    kq_ledger_set_stream(core->ledger, stream->key, &stream->record);
+    kq_ledger_set_stream(core->ledger, stream->key, &stream->record, &stream->place);
     kq_stream_stir(core, stream);
 }
 

@@ -37,6 +37,7 @@ unsigned kq_packed_operands(const kq_plan *plan, const kq_node *node)
     if (node->kind != KQ_NODE_MAP || node->shape.dims[node->shape.rank - 1] % KQ_GPU_PACK)
         return 0;
     for (const kq_term *term = node->terms; term < node->terms + node->term_count; term++) {
+        pays |= kq_term_is_random(term); /* neighbours share most of the work */
         if ((term->kind == KQ_TERM_LOAD || term->kind == KQ_TERM_STORE) &&
             can_pack(plan, &node->operands[term->index].view)) {
             packed |= 1U << term->index;
@@ -91,8 +92,10 @@ static void write_value(GString *text, const map_writer *self, const kq_term *te
         break;
     default:
         g_string_append_printf(text,
-                               "kq_%s_%s(kq_philox(walk.jobs[job].seed, numbers.at[%d], index))",
-                               term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain, number);
+                               "kq_%s_%s(kq_philox(walk.jobs[job].seed, numbers.at[%d], "
+                               "kq_block_index_%s(index)), index)",
+                               term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain, number,
+                               domain);
     }
 }
 

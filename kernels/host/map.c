@@ -24,13 +24,21 @@ KQ_VECTORIZED static void draw_blocks(kq_philox_block *blocks, uint64_t seed, ui
 static void draw(const cursor *at, const kq_term *term, void *tile)
 {
     kq_philox_block blocks[KQ_TILE];
-    draw_blocks(blocks, at->job->seed, term->number, at->start, at->count);
+    bool is_wide = term->dtype == KQ_FLOAT64;
     bool is_normal = term->kind == KQ_TERM_NORMAL;
+    kq_u64 (*block_index)(kq_u64) = is_wide ? kq_block_index_f64 : kq_block_index_f32;
+    kq_u64 first = block_index(at->start);
+    draw_blocks(blocks, at->job->seed, term->number, (int64_t)first,
+                (int)(block_index(at->start + at->count - 1) - first + 1));
     for (int i = 0; i < at->count; i++) {
-        if (term->dtype == KQ_FLOAT64)
-            ((double *)tile)[i] = is_normal ? kq_normal_f64(blocks[i]) : kq_uniform_f64(blocks[i]);
+        kq_u64 index = at->start + i;
+        kq_philox_block block = blocks[block_index(index) - first];
+        if (is_wide)
+            ((double *)tile)[i] =
+                is_normal ? kq_normal_f64(block, index) : kq_uniform_f64(block, index);
         else
-            ((float *)tile)[i] = is_normal ? kq_normal_f32(blocks[i]) : kq_uniform_f32(blocks[i]);
+            ((float *)tile)[i] =
+                is_normal ? kq_normal_f32(block, index) : kq_uniform_f32(block, index);
     }
 }
 

@@ -27,36 +27,49 @@ KQ_INLINE kq_philox_block kq_philox(kq_u64 key, kq_u64 stream, kq_u64 index)
     return block;
 }
 
-/* In [0, 1), from the first or second half of a block. */
-KQ_INLINE float kq_unit_f32(kq_philox_block block, int half)
+/* A block gives four floats or two doubles. `index` is the element's, and the block is the one at
+ * kq_block_index_DOMAIN of that. */
+KQ_INLINE kq_u64 kq_block_index_f32(kq_u64 index)
 {
-    return (float)(block.words[2 * half] >> 8) * (1 / 16777216.0F);
+    return index / 4;
 }
 
-KQ_INLINE double kq_unit_f64(kq_philox_block block, int half)
+KQ_INLINE kq_u64 kq_block_index_f64(kq_u64 index)
 {
-    kq_u64 bits = (kq_u64)block.words[2 * half] << 32 | block.words[2 * half + 1];
+    return index / 2;
+}
+
+/* No variable subscript, which would send a GPU's block to memory. */
+KQ_INLINE unsigned kq_word(kq_philox_block block, kq_u64 index)
+{
+    unsigned even = index & 2 ? block.words[2] : block.words[0];
+    unsigned odd = index & 2 ? block.words[3] : block.words[1];
+    return index & 1 ? odd : even;
+}
+
+/* In [0, 1). */
+KQ_INLINE float kq_uniform_f32(kq_philox_block block, kq_u64 index)
+{
+    return (float)(kq_word(block, index) >> 8) * (1 / 16777216.0F);
+}
+
+KQ_INLINE double kq_uniform_f64(kq_philox_block block, kq_u64 index)
+{
+    kq_u64 bits = (kq_u64)kq_word(block, 2 * index) << 32 | kq_word(block, 2 * index + 1);
     return (double)(bits >> 11) * (1 / 9007199254740992.0);
 }
 
-KQ_INLINE float kq_uniform_f32(kq_philox_block block)
+/* The Box-Muller transform, which makes a pair of neighbours from a pair. */
+KQ_INLINE float kq_normal_f32(kq_philox_block block, kq_u64 index)
 {
-    return kq_unit_f32(block, 0);
+    float radius = sqrtf(-2 * logf(1 - kq_uniform_f32(block, index & ~1ULL)));
+    float angle = 6.2831853F * kq_uniform_f32(block, index | 1);
+    return radius * (index & 1 ? sinf(angle) : cosf(angle));
 }
 
-KQ_INLINE double kq_uniform_f64(kq_philox_block block)
+KQ_INLINE double kq_normal_f64(kq_philox_block block, kq_u64 index)
 {
-    return kq_unit_f64(block, 0);
-}
-
-/* The Box-Muller transform. */
-KQ_INLINE float kq_normal_f32(kq_philox_block block)
-{
-    return sqrtf(-2 * logf(1 - kq_unit_f32(block, 0))) * cosf(6.2831853F * kq_unit_f32(block, 1));
-}
-
-KQ_INLINE double kq_normal_f64(kq_philox_block block)
-{
-    double angle = 6.283185307179586 * kq_unit_f64(block, 1);
-    return sqrt(-2 * log(1 - kq_unit_f64(block, 0))) * cos(angle);
+    double radius = sqrt(-2 * log(1 - kq_uniform_f64(block, 0)));
+    double angle = 6.283185307179586 * kq_uniform_f64(block, 1);
+    return radius * (index & 1 ? sin(angle) : cos(angle));
 }

@@ -152,7 +152,7 @@ def test_requests_that_a_full_queue_splits_keep_their_inputs(queue, client):
     stop(queue.broker)
     queue.start_broker("--max-jobs", 40)
     inputs = [floats(i) if i % 9 == 8 else floats(i, -i) for i in range(500)]
-    results = client.map("scale", [{"x": x} for x in inputs])
+    results = client.map("scale", [{"x": x} for x in inputs], window=240)
     assert [result["y"].tolist() for result in results] == [(2 * x).tolist() for x in inputs]
 
 

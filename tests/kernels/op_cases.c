@@ -131,8 +131,8 @@ static const op_case op_cases[] = {
     /* Seed, stream and index 0 are Philox's published vector: 6627e8d5 e169c58d bc57ac4c ... */
     {"RandomUniform", "'shape':[1],'low':1,'high':3", {0}, {F "[1] 1.7980928"}},
     {"RandomUniformLike", "", {"float64 [] 0"}, {"float64 [] 0.399046470848964"}},
-    {"RandomNormal", "'shape':[],'mean':1,'scale':2", {0}, {F "[] 0.8190537"}},
-    {"RandomNormalLike", "'dtype':'float32'", {I "[1] 0"}, {F "[1] -0.0904732"}},
+    {"RandomNormal", "'shape':[],'mean':1,'scale':2", {0}, {F "[] 2.4758518"}},
+    {"RandomNormalLike", "'dtype':'float32'", {I "[1] 0"}, {F "[1] 0.7379259"}},
     {"BitShift", "'direction':'RIGHT'", {"int8 [3] -8,-8,8", "int8 [3] 1,-1,9"}, {"int8 [3] -4,-1,0"}},
     {"Mod", "", {F "[2] -4.5,7", F "[2] 2,-3"}, {F "[2] 1.5,-2"}},
     {"Shape", "'start':-1", {GRID}, {"int64 [1] 3"}},

@@ -148,18 +148,20 @@ TEST(random_steps_are_independent_and_well_spread)
                 DRAWS);
     uint64_t seed = 0x123456789ABCDEF;
     g_autofree float *x = rig_run(draws, NULL, 1, seed);
-    double moments[4] = {0};
+    double moments[5] = {0};
     for (int i = 0; i < DRAWS; i++) {
         moments[0] += x[i];
         moments[1] += pow(x[i], 2);
         moments[2] += pow(x[i], 4);
         moments[3] += x[i] * x[DRAWS + i];
-        assert_close(x[2 * DRAWS + i], kq_uniform_f32(kq_philox(seed, 2, i)), 0, "uniform");
+        moments[4] += x[i] * x[i ^ 1] + x[i] * x[i ^ 2];
+        assert_close(x[2 * DRAWS + i], kq_uniform_f32(kq_philox(seed, 2, i / 4), i), 0, "uniform");
     }
     assert_close(moments[0] / DRAWS, 0, 0.015, "mean");
     assert_close(moments[1] / DRAWS, 1, 0.02, "variance");
     assert_close(moments[2] / DRAWS, 3, 0.05, "fourth moment");
     assert_close(moments[3] / DRAWS, 0, 0.015, "correlation");
+    assert_close(moments[4] / DRAWS, 0, 0.03, "correlation within a block");
 }
 
 int main(void)

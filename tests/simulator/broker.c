@@ -27,7 +27,7 @@ static void write_commit(sim_world *world)
 {
     kq_error err;
     world->broker.synced_blocks = world->disk.blocks->len;
-    insist(world, kq_commit_write(world->broker.commit, &err), &err);
+    insist(world, kq_commit_write(world->broker.commit, 0, &err), &err);
     world->broker.is_written = true;
 }
 

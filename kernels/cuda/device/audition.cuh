@@ -17,7 +17,7 @@ extern "C" __global__ void kq_fill(element *target, kq_u64 count, kq_gpu_pattern
         bool is_odd = position / pattern.feature_stride % pattern.features % 2;
         if (channel > mirrored)
             position -= (channel - mirrored) * pattern.channel_stride;
-        float spread = 2 * kq_uniform_f32(kq_philox(0, pattern.salt, position)) - 1;
+        float spread = 2 * kq_uniform_f32(kq_philox(0, pattern.salt, position), 0) - 1;
         float value = 8 * spread * spread * spread;
         if (is_odd && channel >= mirrored)
             value = channel == mirrored ? 0 : -value;
