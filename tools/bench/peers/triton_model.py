@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy
+import torch
 import triton_python_backend_utils as backend
+from torch.utils.dlpack import to_dlpack
 
 
 class TritonPythonModel:
@@ -19,6 +21,6 @@ class TritonPythonModel:
     def execute(self, requests: list[Any]) -> list[Any]:
         """Through DLPack, since the backend's own conversions give wrong data under NumPy 2."""
         inputs = [numpy.from_dlpack(request.inputs()[0]) for request in requests]
-        outputs = self.model(numpy.concatenate(inputs)).copy()
-        tensors = (backend.Tensor.from_dlpack("y", row[None]) for row in outputs)
+        outputs = torch.tensor(self.model(numpy.concatenate(inputs))).split(1)
+        tensors = (backend.Tensor.from_dlpack("y", to_dlpack(row)) for row in outputs)
         return [backend.InferenceResponse([tensor]) for tensor in tensors]

@@ -1,4 +1,4 @@
-"""Triton Inference Server, which stores nothing, with dynamic batching and gRPC streams.
+"""Triton Inference Server, which stores nothing, with dynamic batching and gRPC.
 
 PyPI has the server only within nvidia-pytriton, and only with the Python backend. That backend runs
 the model itself here, without PyTriton's relay to another process.
@@ -7,24 +7,22 @@ the model itself here, without PyTriton's relay to another process.
 import contextlib
 import functools
 import importlib.util
-import itertools
 import os
 import pickle
-import queue
 import shutil
 import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from peers.model_spec import ModelSpec, model_spec
 from peers.producers import Pending, Submit, start_producers
-from suite.processes import Process, free_port, spawn, wait_until
+from suite.processes import free_port, spawn, wait_until
 from suite.setup import Failed, Settings, Setup, Skipped, require_modules
 from suite.system import Run, System
 from suite.works import Array, Work
 
+SHARED_BYTES = 32 << 20  # for each instance; enough that it need not grow during a run
 DTYPES = {"float32": "FP32", "uint8": "UINT8"}
 # The model moves its own data to the GPU, so to Triton its instances are on the CPU.
 CONFIG = """
@@ -81,42 +79,30 @@ def _environment() -> dict[str, str]:
 
 
 def _connect(address: str, work: Work) -> Submit:
-    """Builds the messages itself, which is cheaper than tritonclient's wrappers."""
+    """Builds the messages itself, which is cheaper than tritonclient's wrappers.
+
+    Each job is a call of its own: a gRPC stream is no faster, and crashes this server under load.
+    """
     import grpc
     from tritonclient.grpc import service_pb2, service_pb2_grpc
 
     channel = grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)])
-    requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     service = service_pb2_grpc.GRPCInferenceServiceStub(channel)
-    responses = service.ModelStreamInfer(iter(requests.get, None))
     tensor = {"name": "x", "datatype": DTYPES[work.dtype], "shape": [1, *work.shape]}
     template = service_pb2.ModelInferRequest(model_name="model", inputs=[tensor])
-    ids = map(str, itertools.count())
-    arrived: dict[str, bytes] = {}
-
-    def wait(job: str) -> bytes:
-        while job not in arrived:
-            response = next(responses)
-            if response.error_message:
-                raise RuntimeError(response.error_message)
-            arrived[response.infer_response.id] = response.infer_response.raw_output_contents[0]
-        return arrived.pop(job)
 
     def submit(inputs: Array) -> Pending:
-        request = service_pb2.ModelInferRequest(id=next(ids), raw_input_contents=[inputs.tobytes()])
+        request = service_pb2.ModelInferRequest(raw_input_contents=[inputs.tobytes()])
         request.MergeFrom(template)
-        requests.put(request)
-        return functools.partial(wait, request.id)
+        call = service.ModelInfer.future(request)
+        return lambda: bytes(call.result().raw_output_contents[0])
 
     return submit
 
 
-def _await_start(server: Process, log: Path) -> None:
-    try:
-        wait_until(lambda: "Started GRPCInferenceService" in log.read_text(), server)
-    except Failed as error:
-        complaints = [line for line in log.read_text().splitlines() if line[:1] not in "I+|"]
-        raise Failed(f"{error}: {' '.join(complaints)[:1000]}") from None
+def _complaints(log: Path) -> str:
+    lines = (line for line in log.read_text().splitlines() if line[:1] not in "IW+|")
+    return " ".join(lines)[:1000]
 
 
 @contextlib.contextmanager
@@ -125,20 +111,23 @@ def _serve(folder: Path, port: int) -> Iterator[None]:
     options = {
         "model-repository": folder / "models",
         "backend-directory": folder / "backends",
-        "backend-config": f"python,shm-region-prefix-name={folder.name}",
         "grpc-address": "127.0.0.1",
         "grpc-port": port,
         "allow-http": "false",
         "allow-metrics": "false",
     }
     command = [root / "bin/tritonserver", *(f"--{name}={value}" for name, value in options.items())]
+    for setting in f"shm-region-prefix-name={folder.name}", f"shm-default-byte-size={SHARED_BYTES}":
+        command.append(f"--backend-config=python,{setting}")
     try:
         with (
             open(log, "w") as file,
             spawn(*command, env=_environment(), stdout=file, stderr=file) as server,
         ):
-            _await_start(server, log)
+            wait_until(lambda: "Started GRPCInferenceService" in log.read_text(), server)
             yield
+    except Failed as error:
+        raise Failed(f"{error}; Triton logged: {_complaints(log)}") from None
     finally:
         for region in Path("/dev/shm").glob(f"*{folder.name}*"):
             region.unlink()
