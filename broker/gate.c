@@ -14,8 +14,7 @@
 
 enum {
     DEAD_LINK_MS = 60000, /* long, as it also ends a peer that stops reading */
-    HANDSHAKES_PER_TURN = 64,
-    MAX_IO_THREADS = 4
+    HANDSHAKES_PER_TURN = 64
 };
 
 /* The frames of a ZAP request (ZeroMQ RFC 27). */
@@ -55,8 +54,6 @@ static bool secure(void *socket, const kq_credentials *credentials)
 /* Without a ZAP handler in place, ZeroMQ would let in any key. */
 static bool prepare(kq_gate *gate, const char *endpoint, const kq_credentials *credentials)
 {
-    zmq_ctx_set(gate->context, ZMQ_IO_THREADS,
-                CLAMP((int)g_get_num_processors() / 2, 1, MAX_IO_THREADS));
     gate->zap = zmq_socket(gate->context, ZMQ_REP);
     gate->socket = zmq_socket(gate->context, ZMQ_ROUTER);
     if (!gate->zap || !gate->socket)
@@ -72,7 +69,7 @@ static bool prepare(kq_gate *gate, const char *endpoint, const kq_credentials *c
 kq_gate *kq_gate_open(const char *endpoint, const kq_credentials *credentials, kq_error *err)
 {
     kq_gate *gate = g_new0(kq_gate, 1);
-    gate->context = zmq_ctx_new();
+    gate->context = kq_server_context_new();
     gate->is_encrypted = credentials != NULL;
     gate->descriptors = g_array_new(false, true, sizeof(descriptor));
     if (prepare(gate, endpoint, credentials))

@@ -50,7 +50,7 @@ static bool configure(void *socket)
 
 static bool listen_on(kq_router *router, const char *endpoint, kq_error *err)
 {
-    router->context = zmq_ctx_new();
+    router->context = kq_server_context_new();
     router->socket = zmq_socket(router->context, ZMQ_ROUTER);
     mode_t old_mask = umask(0177);
     bool ok =

@@ -28,10 +28,7 @@ static const kernq_error *read_answer(const kq_ticket *ticket, const kq_answer *
                                       kernq_error *unreadable)
 {
     kq_error cause;
-    bool is_read =
-        answer->model ? kq_client_read_row(answer->value, answer->model, zone, result, &cause)
-                      : answer->value && kq_client_read_result(answer->value, zone, result, &cause);
-    if (is_read)
+    if (answer->value && kq_client_read_result(answer->value, answer->model, zone, result, &cause))
         return NULL;
     *result = (kernq_result){.id = ticket->id};
     if (!answer->value)

@@ -290,27 +290,6 @@ static const kq_field result_fields[] = {
     KQ_FIELD(wire_result, reason, KQ_STRING),
 };
 
-bool kq_client_read_result(const kq_value *value, msgpack_zone *zone, kernq_result *result,
-                           kq_error *err)
-{
-    if (value->type != MSGPACK_OBJECT_MAP) {
-        *result = (kernq_result){.status = KERNQ_QUEUED};
-        return kq_value_uint(value, &result->id, err);
-    }
-    wire_result wire = {0};
-    if (!kq_record_pick_map(KQ_SCHEMA(result_fields), value, &wire, err))
-        return false;
-    *result = (kernq_result){.id = wire.id,
-                             .status = (kernq_status)kq_status_from_name(wire.status),
-                             .attempts = wire.attempts,
-                             .seed = wire.seed,
-                             .version = copy_bytes(zone, wire.version),
-                             .error = copy_bytes(zone, wire.error),
-                             .reason = copy_bytes(zone, wire.reason)};
-    return (!wire.digest || kq_value_digest(wire.digest, &result->digest, err)) &&
-           (!wire.outputs || kq_client_read_outputs(wire.outputs, zone, result, err));
-}
-
 typedef struct {
     uint64_t id;
     uint64_t seed;
@@ -325,8 +304,8 @@ static const kq_field row_fields[] = {
     KQ_FIELD(wire_row, data, KQ_BINARY),
 };
 
-bool kq_client_read_row(const kq_value *value, const kernq_result *model, msgpack_zone *zone,
-                        kernq_result *result, kq_error *err)
+static bool read_row(const kq_value *value, const kernq_result *model, msgpack_zone *zone,
+                     kernq_result *result, kq_error *err)
 {
     wire_row row = {0};
     kq_list items = {value->via.array.ptr, value->via.array.size};
@@ -352,4 +331,27 @@ bool kq_client_read_row(const kq_value *value, const kernq_result *model, msgpac
         offset += size;
     }
     return true;
+}
+
+bool kq_client_read_result(const kq_value *value, const kernq_result *model, msgpack_zone *zone,
+                           kernq_result *result, kq_error *err)
+{
+    if (model && value->type == MSGPACK_OBJECT_ARRAY)
+        return read_row(value, model, zone, result, err);
+    if (value->type != MSGPACK_OBJECT_MAP) {
+        *result = (kernq_result){.status = KERNQ_QUEUED};
+        return kq_value_uint(value, &result->id, err);
+    }
+    wire_result wire = {0};
+    if (!kq_record_pick_map(KQ_SCHEMA(result_fields), value, &wire, err))
+        return false;
+    *result = (kernq_result){.id = wire.id,
+                             .status = (kernq_status)kq_status_from_name(wire.status),
+                             .attempts = wire.attempts,
+                             .seed = wire.seed,
+                             .version = copy_bytes(zone, wire.version),
+                             .error = copy_bytes(zone, wire.error),
+                             .reason = copy_bytes(zone, wire.reason)};
+    return (!wire.digest || kq_value_digest(wire.digest, &result->digest, err)) &&
+           (!wire.outputs || kq_client_read_outputs(wire.outputs, zone, result, err));
 }

@@ -127,7 +127,7 @@ static kq_answer follow(kq_exchange *exchange, last_done *last, const kq_value *
     }
     if (last->value && !last->model) {
         kernq_result *model = msgpack_zone_malloc(exchange->models, sizeof *model);
-        if (model && kq_client_read_result(last->value, exchange->models, model, &unused))
+        if (model && kq_client_read_result(last->value, NULL, exchange->models, model, &unused))
             last->model = model;
     }
     return (kq_answer){value, last->model};

@@ -11,7 +11,8 @@
 enum {
     KEEPALIVE_IDLE_S = 3,
     KEEPALIVE_INTERVAL_S = 1,
-    HANDSHAKE_MS = 10000
+    HANDSHAKE_MS = 10000,
+    MAX_IO_THREADS = 4
 };
 
 char *kq_endpoint_of_dir(const char *dir)
@@ -83,6 +84,15 @@ bool kq_socket_tune_tcp(void *socket, const char *endpoint, int dead_link_ms)
            kq_socket_set(socket, ZMQ_TCP_KEEPALIVE_INTVL, KEEPALIVE_INTERVAL_S) &&
            kq_socket_set(socket, ZMQ_TCP_MAXRT, dead_link_ms) &&
            kq_socket_set(socket, ZMQ_HANDSHAKE_IVL, HANDSHAKE_MS);
+}
+
+void *kq_server_context_new(void)
+{
+    void *context = zmq_ctx_new();
+    zmq_ctx_set(context, ZMQ_IO_THREADS,
+                getenv("KQT") ? atoi(getenv("KQT"))
+                              : CLAMP((int)g_get_num_processors() / 2, 1, MAX_IO_THREADS));
+    return context;
 }
 
 void kq_context_close(void *context)

@@ -29,6 +29,8 @@ const char *kq_endpoint_path(const char *endpoint, kq_error *err);
 bool kq_socket_tune_tcp(void *socket, const char *endpoint, int dead_link_ms);
 
 bool kq_socket_set(void *socket, int option, int value);
+/* Spreads its connections over several threads, where the host has the cores. */
+void *kq_server_context_new(void);
 void kq_context_close(void *context); /* once its sockets are closed */
 
 /* Makes a message of the buffer's memory, without a copy, and leaves the buffer empty. */

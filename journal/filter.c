@@ -52,6 +52,18 @@ void kq_filter_add(kq_filter *filter, kq_bytes key)
     atomic_fetch_or(&filter->words[word_of(hash)], bits_of(hash));
 }
 
+void kq_filter_add_alone(kq_filter *filter, kq_bytes key)
+{
+    uint64_t hash = kq_digest(key);
+    _Atomic uint64_t *word = &filter->words[word_of(hash)];
+    atomic_store_explicit(word, *word | bits_of(hash), memory_order_relaxed);
+}
+
+void kq_filter_prefetch(const kq_filter *filter, kq_bytes key)
+{
+    __builtin_prefetch(&filter->words[word_of(kq_digest(key))]);
+}
+
 bool kq_filter_may_have(const kq_filter *filter, kq_bytes key)
 {
     uint64_t hash = kq_digest(key);

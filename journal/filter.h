@@ -11,3 +11,6 @@ void kq_filter_free(kq_filter *filter); /* Accepts NULL. */
 
 void kq_filter_add(kq_filter *filter, kq_bytes key);
 bool kq_filter_may_have(const kq_filter *filter, kq_bytes key);
+
+void kq_filter_add_alone(kq_filter *filter, kq_bytes key); /* quicker, if no other thread adds */
+void kq_filter_prefetch(const kq_filter *filter, kq_bytes key);

@@ -113,6 +113,12 @@ static bool is_surely_absent(const kq_index *index, kq_bytes key)
     return index->filter_is_whole && !kq_filter_may_have(index->filter, key);
 }
 
+void kq_index_expect(const kq_index *index, kq_bytes key)
+{
+    if (index->filter)
+        kq_filter_prefetch(index->filter, key);
+}
+
 /* Looks beneath the changes: in the frozen ones, and then in the file. */
 static kq_bytes find_older(kq_index *index, kq_bytes key)
 {
@@ -148,7 +154,9 @@ static kq_entry *add_change(kq_index *index, kq_bytes key)
     *added = (kq_entry){{memcpy(added + 1, key.data, key.size), key.size}};
     g_hash_table_add(index->changes.entries, added);
     index->changes.size_bytes += BYTES_PER_HASH_SLOT;
-    if (index->filter)
+    if (index->filter_is_whole)
+        kq_filter_add_alone(index->filter, key);
+    else if (index->filter)
         kq_filter_add(index->filter, key);
     return added;
 }
@@ -281,18 +289,51 @@ static bool learn_old_keys(kq_index *index, kq_error *err)
     return true;
 }
 
-static int compare_entries(const void *a, const void *b)
+/* Carries the start of its key, so that sorting seldom has to go and look. */
+typedef struct {
+    uint64_t head[3]; /* compares as the bytes do */
+    const kq_entry *entry;
+} ranked;
+
+static ranked rank_entry(const kq_entry *entry)
 {
-    return kq_compare_keys(*(const kq_entry *const *)a, *(const kq_entry *const *)b);
+    ranked item = {.entry = entry};
+    memcpy(item.head, entry->key.data, MIN(entry->key.size, sizeof item.head));
+    for (size_t i = 0; i < G_N_ELEMENTS(item.head); i++)
+        item.head[i] = GUINT64_FROM_BE(item.head[i]);
+    return item;
+}
+
+static int compare_ranked(const void *left, const void *right)
+{
+    const ranked *a = left;
+    const ranked *b = right;
+    for (size_t i = 0; i < G_N_ELEMENTS(a->head); i++)
+        if (a->head[i] != b->head[i])
+            return a->head[i] < b->head[i] ? -1 : 1;
+    return kq_compare_keys(a->entry, b->entry);
+}
+
+/* Release with g_free. */
+static const kq_entry **sort_entries(const table *source, guint *count)
+{
+    const kq_entry **entries =
+        (const kq_entry **)g_hash_table_get_keys_as_array(source->entries, count);
+    g_autofree ranked *items = g_new(ranked, *count + 1);
+    for (guint i = 0; i < *count; i++)
+        items[i] = rank_entry(entries[i]);
+    qsort(items, *count, sizeof *items, compare_ranked);
+    for (guint i = 0; i < *count; i++)
+        entries[i] = items[i].entry;
+    return entries;
 }
 
 bool kq_index_write(kq_index *index, kq_error *err)
 {
     guint count;
-    g_autofree void **entries = g_hash_table_get_keys_as_array(index->frozen.entries, &count);
-    qsort(entries, count, sizeof *entries, compare_entries);
+    g_autofree const kq_entry **entries = sort_entries(&index->frozen, &count);
     return (index->filter_is_whole || learn_old_keys(index, err)) &&
-           kq_index_file_write(index->file, (const kq_entry *const *)entries, count, err);
+           kq_index_file_write(index->file, entries, count, err);
 }
 
 void kq_index_thaw(kq_index *index)

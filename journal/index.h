@@ -20,6 +20,9 @@ void kq_index_delete(const char *dir); /* It must be closed. */
 /* Copies the value, which must have `size` bytes; false if the key is absent. */
 bool kq_index_get(kq_index *index, kq_bytes key, void *value, size_t size);
 
+/* A hint that the key will soon be looked up. */
+void kq_index_expect(const kq_index *index, kq_bytes key);
+
 /* The value, to be changed in place before the next freeze. A new one starts as zeros. */
 void *kq_index_edit(kq_index *index, kq_bytes key, size_t size);
 void *kq_index_put(kq_index *index, kq_bytes key, const void *value, size_t size);

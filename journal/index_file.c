@@ -199,8 +199,12 @@ static int commit_slice(void *data)
         code = mdb_cursor_open(txn, part->lmdb->dbi, &cursor);
     if (code == MDB_SUCCESS)
         code = write_entry(cursor, &part->intent, 0);
-    for (size_t i = 0; i < part->count && code == MDB_SUCCESS; i++)
+    for (size_t i = 0; i < part->count && code == MDB_SUCCESS; i++) {
+        const kq_entry *soon = part->entries[MIN(i + 4, part->count - 1)];
+        __builtin_prefetch(soon);
+        __builtin_prefetch((const char *)soon + 64); /* mostly the rest of its key, and its value */
         code = write_entry(cursor, part->entries[i], part->flags);
+    }
     if (code == MDB_SUCCESS)
         return mdb_txn_commit(txn);
     mdb_txn_abort(txn);

@@ -398,6 +398,12 @@ uint64_t kq_ledger_key(kq_ledger *ledger, const char *pipeline, kq_bytes key)
     return get_number(ledger, label_key(&room, KEYS, pipeline, key));
 }
 
+void kq_ledger_expect_key(kq_ledger *ledger, const char *pipeline, kq_bytes key)
+{
+    kq_ledger_name room;
+    kq_index_expect(ledger->index, label_key(&room, KEYS, pipeline, key));
+}
+
 void kq_ledger_set_key(kq_ledger *ledger, const char *pipeline, kq_bytes key, uint64_t id)
 {
     kq_ledger_name room;

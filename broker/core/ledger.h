@@ -94,6 +94,8 @@ uint64_t kq_ledger_search(kq_ledger *ledger, kq_search *search);
 /* Appends the unfinished jobs' ids, rising. */
 void kq_ledger_list_unfinished(kq_ledger *ledger, kq_buffer *ids);
 
+void kq_ledger_expect_key(kq_ledger *ledger, const char *pipeline, kq_bytes key); /* a hint */
+
 /* These two map to a job's id, or to 0. Setting a key to 0 removes it. */
 uint64_t kq_ledger_key(kq_ledger *ledger, const char *pipeline, kq_bytes key);
 void kq_ledger_set_key(kq_ledger *ledger, const char *pipeline, kq_bytes key, uint64_t id);

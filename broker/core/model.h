@@ -106,7 +106,7 @@ typedef struct {
     kq_job_extra *extra;
 
     kq_stream *stream;
-    GList *stream_link;
+    GList stream_link;
     kq_lane *lane; /* while it is ready to run */
     GList lane_link;
     kq_lease *lease; /* while a worker has it, in `slot` */
@@ -151,11 +151,11 @@ struct kq_stream {
     int64_t idle_since_us;
     kq_lease *parking; /* the lease that fetches its snapshot, in `parking_slot` */
     size_t parking_slot;
-    bool visiting; /* the owner has no room, so the state goes back after one job */
-    bool evicted;  /* the owner is to give the state back */
-    bool leaving;  /* its last snapshot has been ordered */
-    bool broken;   /* the owner's state is not the journal's, and must be rebuilt */
-    bool stirred;  /* it is in core->stirred */
+    bool visiting;      /* the owner has no room, so the state goes back after one job */
+    bool evicted;       /* the owner is to give the state back */
+    bool leaving;       /* its last snapshot has been ordered */
+    bool broken;        /* the owner's state is not the journal's, and must be rebuilt */
+    GList stirred_link; /* its data is set while it is in core->stirred */
 
     uint64_t unsaved_steps; /* since the last snapshot was ordered */
     unsigned bad_snapshots; /* the newest ones, which a rebuild passes over */

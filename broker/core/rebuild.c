@@ -90,7 +90,7 @@ static kq_rerun *make_rerun(kq_core *core, const kq_finished_event *step, kq_err
 
 static bool crosses_platforms(const kq_stream *stream, const kq_rerun *earlier)
 {
-    const GList *next = earlier->job.stream_link->next;
+    const GList *next = earlier->job.stream_link.next;
     const kq_rerun *later = stream->rerun_count > 1 ? next->data : earlier;
     return !stream->record.adopting && later->job.form->version == earlier->job.form->version &&
            later->platform != earlier->platform;

@@ -31,7 +31,6 @@ void kq_streams_clear(kq_core *core)
     while (g_hash_table_iter_next(&iterator, (void **)&stream, NULL))
         while (stream->jobs.head)
             kq_job_free(core, stream->jobs.head->data);
-    g_queue_clear(&core->stirred);
     g_hash_table_unref(core->streams);
 }
 
@@ -59,9 +58,10 @@ void kq_stream_save(kq_core *core, kq_stream *stream)
 
 void kq_stream_stir(kq_core *core, kq_stream *stream)
 {
-    if (!stream->stirred)
-        g_queue_push_tail(&core->stirred, stream);
-    stream->stirred = true;
+    if (stream->stirred_link.data)
+        return;
+    stream->stirred_link.data = stream;
+    g_queue_push_tail_link(&core->stirred, &stream->stirred_link);
 }
 
 void kq_stream_break(kq_core *core, kq_stream *stream)
@@ -86,20 +86,19 @@ static void withdraw_offer(kq_core *core, kq_stream *stream)
 void kq_stream_add_job(kq_core *core, kq_stream *stream, kq_job *job, bool first)
 {
     job->stream = stream;
+    job->stream_link = (GList){.data = job};
     if (first) {
         bool overtakes = !kq_stream_is_settled(stream) || (stream->rerun_count && !job->is_rerun);
         withdraw_offer(core, stream);
-        g_queue_push_head(&stream->jobs, job);
-        job->stream_link = stream->jobs.head;
+        g_queue_push_head_link(&stream->jobs, &job->stream_link);
         if (overtakes)
             kq_stream_break(core, stream);
         else
-            stream->cursor = job->stream_link;
+            stream->cursor = &job->stream_link;
     } else {
-        g_queue_push_tail(&stream->jobs, job);
-        job->stream_link = stream->jobs.tail;
+        g_queue_push_tail_link(&stream->jobs, &job->stream_link);
         if (!stream->cursor)
-            stream->cursor = job->stream_link;
+            stream->cursor = &job->stream_link;
     }
     stream->rerun_count += job->is_rerun;
 }
@@ -107,9 +106,9 @@ void kq_stream_add_job(kq_core *core, kq_stream *stream, kq_job *job, bool first
 void kq_stream_remove_job(kq_core *core, kq_job *job)
 {
     kq_stream *stream = job->stream;
-    if (stream->cursor == job->stream_link)
-        stream->cursor = job->stream_link->next;
-    g_queue_delete_link(&stream->jobs, job->stream_link);
+    if (stream->cursor == &job->stream_link)
+        stream->cursor = job->stream_link.next;
+    g_queue_unlink(&stream->jobs, &job->stream_link);
     stream->rerun_count -= job->is_rerun;
     kq_stream_stir(core, stream);
 }
@@ -122,7 +121,7 @@ void kq_stream_route(const kq_job *job, kq_route *route)
         return;
     if (job->is_rerun && !stream->record.adopting)
         route->platform = ((const kq_rerun *)job)->platform;
-    const GList *link = job->stream_link;
+    const GList *link = &job->stream_link;
     while (link->next && ((const kq_job *)link->data)->is_rerun)
         link = link->next;
     const kq_job_extra *extra = ((const kq_job *)link->data)->extra;
@@ -236,7 +235,7 @@ static void review(kq_core *core, kq_stream *stream)
 {
     if (stream->broken)
         rewind_stream(core, stream);
-    stream->stirred = false;
+    stream->stirred_link.data = NULL;
     if (core->serving) {
         answer_readers(core, stream);
         if (!plan(core, stream))
@@ -244,14 +243,14 @@ static void review(kq_core *core, kq_stream *stream)
         else if (!next_job(stream)->lane)
             kq_lanes_add(core, next_job(stream));
     }
-    if (!stream->stirred && !stream->jobs.head && !stream->owner && !stream->readers)
+    if (!stream->stirred_link.data && !stream->jobs.head && !stream->owner && !stream->readers)
         g_hash_table_remove(core->streams, stream);
 }
 
 void kq_streams_review(kq_core *core)
 {
     while (core->stirred.head)
-        review(core, g_queue_pop_head(&core->stirred));
+        review(core, g_queue_pop_head_link(&core->stirred)->data);
 }
 
 /* ---- Dispatching ---- */
@@ -261,7 +260,7 @@ static bool snapshot_is_due(const kq_job *job)
     const kq_layout *layout = job->form->layout;
     uint64_t steps = job->stream->unsaved_steps;
     if (job->is_rerun)
-        return !job->stream_link->next || !((const kq_job *)job->stream_link->next->data)->is_rerun;
+        return !job->stream_link.next || !((const kq_job *)job->stream_link.next->data)->is_rerun;
     size_t step_bytes = layout->inputs.size + layout->outputs.size + EVENT_BYTES_PER_STEP;
     size_t allowed_ns = MAX((size_t)UNSAVED_NS, layout->state.size * UNSAVED_NS_PER_STATE_BYTE);
     return (steps >= SNAPSHOT_STEPS && steps * step_bytes >= layout->state.size) ||

@@ -26,7 +26,7 @@ void kq_stream_remove_job(kq_core *core, kq_job *job);
 
 static inline bool kq_stream_is_first(const kq_job *job)
 {
-    return job->stream->jobs.head == job->stream_link;
+    return job->stream->jobs.head == &job->stream_link;
 }
 
 /* Whether no worker has any of its jobs. */

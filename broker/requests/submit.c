@@ -7,6 +7,10 @@
 #include "broker/requests/scope.h"
 #include "broker/requests/waiters.h"
 
+enum {
+    JOBS_READ_AHEAD = 8
+};
+
 typedef struct {
     kq_bytes pipeline;
     kq_list jobs;
@@ -175,17 +179,22 @@ static bool claim(kq_call *call, kq_accepted_event *job, kq_error *err)
                            kq_scope_qualify(call, "group", &job->group, err));
 }
 
-static bool draft_job(intake *in, const kq_value *value, draft *job, kq_error *err)
+static bool read_job(intake *in, const kq_value *value, draft *job, kq_error *err)
 {
     memset(job, 0, sizeof *job);
     if (!kq_record_read_map(KQ_SCHEMA(job_fields), value, job, err) ||
         !claim(in->call, &job->job, err))
         return false;
-    if (in->pattern.entries && !job->source.map) {
-        job->source.pattern = &in->pattern;
-        if (!kq_pattern_take(&in->pattern, &job->source.data, err))
-            return false;
-    }
+    if (job->job.key.size)
+        kq_ledger_expect_key(in->call->core->ledger, in->version->signature->name, job->job.key);
+    if (!in->pattern.entries || job->source.map)
+        return true;
+    job->source.pattern = &in->pattern;
+    return kq_pattern_take(&in->pattern, &job->source.data, err);
+}
+
+static bool draft_job(intake *in, draft *job, kq_error *err)
+{
     if (in->resent_end)
         return recognise_job(in, job, err);
     return job->job.key.size ? draft_keyed_job(in, job, err) : draft_new_job(in, job, err);
@@ -234,6 +243,26 @@ static bool check_room(const kq_core *core, uint64_t jobs, uint64_t bytes, kq_er
            check_limit("bytes", core->queued_bytes, bytes, core->options.max_bytes, err);
 }
 
+static bool blame(const intake *in, size_t index)
+{
+    in->call->job_at_fault = (int64_t)index;
+    return false;
+}
+
+/* A few jobs are read ahead, so that memory has time to fetch what their keys will need. */
+static bool draft_each(intake *in, kq_error *err)
+{
+    kq_list jobs = in->request.jobs;
+    for (size_t i = 0, read = 0; i < jobs.count; i++) {
+        for (; read < MIN(i + JOBS_READ_AHEAD, jobs.count); read++)
+            if (!read_job(in, &jobs.items[read], &in->drafts[read], err))
+                return blame(in, read);
+        if (!draft_job(in, &in->drafts[i], err))
+            return blame(in, i);
+    }
+    return true;
+}
+
 static bool draft_all(intake *in, kq_error *err)
 {
     kq_list jobs = in->request.jobs;
@@ -243,12 +272,8 @@ static bool draft_all(intake *in, kq_error *err)
         !kq_pattern_read(in->call, in->request.like, &in->pattern, err))
         return false;
     in->drafts = kq_call_allocate(in->call, jobs.count * sizeof *in->drafts);
-    for (size_t i = 0; i < jobs.count; i++) {
-        if (!draft_job(in, &jobs.items[i], &in->drafts[i], err)) {
-            in->call->job_at_fault = (int64_t)i;
-            return false;
-        }
-    }
+    if (!draft_each(in, err))
+        return false;
     if (!kq_pattern_finish(&in->pattern, err))
         return false;
     return in->new_count == 0 ||

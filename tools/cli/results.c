@@ -169,6 +169,7 @@ bool kq_cli_fetch_results(kq_cli *cli, const uint64_t *ids, size_t count, uint64
     kq_collection *request = kq_cli_begin(cli, "results");
     kq_pack_ids(kq_key(request, "ids"), ids, count);
     kq_pack_uint(kq_key(request, "wait_ms"), MIN(wait_ms, KQ_MAX_MS));
+    kq_pack_bool(kq_key(request, "terse"), true);
     const kq_value *reply = kq_cli_ask(cli, err);
     if (!reply)
         return false;
@@ -176,9 +177,13 @@ bool kq_cli_fetch_results(kq_cli *cli, const uint64_t *ids, size_t count, uint64
     kq_cli_clear_results(results);
     *results = (kq_cli_results){g_new(kernq_result, list.count), list.count,
                                 msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE)};
-    for (size_t i = 0; i < list.count; i++)
-        if (!kq_client_read_result(&list.items[i], results->zone, &results->items[i], err))
+    const kernq_result *model = NULL;
+    for (size_t i = 0; i < list.count; i++) {
+        if (!kq_client_read_result(&list.items[i], model, results->zone, &results->items[i], err))
             return false;
+        if (results->items[i].status == KERNQ_DONE)
+            model = &results->items[i];
+    }
     return list.count > 0 || kq_fail(err, KQ_ERR_IO, "the broker's reply holds no results");
 }
 

@@ -10,7 +10,7 @@ from . import errors
 from .arrays import Inputs, Output, view_as_array
 from .connection import Call, Connection
 
-DEFAULT_JOBS = 16384
+DEFAULT_JOBS = 49152
 DEFAULT_BYTES = 256 << 20
 CHUNK_JOBS = 1024
 CHUNK_BYTES = 2 << 20
