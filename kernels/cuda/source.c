@@ -63,6 +63,18 @@ static void write_element(GString *text, const map_writer *self, const kq_term *
     g_string_append(text, ")");
 }
 
+/* In a pack the place in a block is spelled as a constant, so that lanes share their work. */
+static void write_draw(GString *text, const map_writer *self, const kq_term *term, int number)
+{
+    const char *domain = element_names[term->dtype].domain;
+    const char *place = self->packed ? "lane" : "index";
+    g_string_append_printf(text, "kq_%s_%s(kq_philox(seed, numbers.at[%d], ",
+                           term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain, number);
+    if (self->packed)
+        g_string_append_printf(text, "kq_block_index_%s(step * KQ_GPU_PACK) + ", domain);
+    g_string_append_printf(text, "kq_block_index_%s(%s)), %s)", domain, place, place);
+}
+
 static void write_value(GString *text, const map_writer *self, const kq_term *term, int number)
 {
     const kq_node *map = self->map;
@@ -91,11 +103,7 @@ static void write_value(GString *text, const map_writer *self, const kq_term *te
         g_string_append(text, "index");
         break;
     default:
-        g_string_append_printf(text,
-                               "kq_%s_%s(kq_philox(walk.jobs[job].seed, numbers.at[%d], "
-                               "kq_block_index_%s(index)), index)",
-                               term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain, number,
-                               domain);
+        write_draw(text, self, term, number);
     }
 }
 
@@ -127,6 +135,7 @@ static void write_map(GString *text, const kq_plan *plan, const kq_node *map)
     g_autoptr(GString) values = g_string_new(NULL);
     g_autoptr(GString) effects = g_string_new(NULL);
     int numbers = 0;
+    bool draws = false;
     for (int i = 0; i < map->term_count; i++) {
         const kq_term *term = &map->terms[i];
         if (term->kind == KQ_TERM_STORE) {
@@ -141,11 +150,14 @@ static void write_map(GString *text, const kq_plan *plan, const kq_node *map)
             write_value(values, &self, term, numbers);
             g_string_append(values, ";\n");
             numbers += kq_term_has_number(term);
+            draws |= kq_term_is_random(term);
         }
     }
     g_string_append(values, effects->str);
     if (self.packed)
         wrap_in_packs(values, &self);
+    if (draws)
+        g_string_prepend(values, "kq_u64 seed = walk.jobs[job].seed;\n");
     g_string_append_printf(text,
                            "KQ_NODE(%d, %d)\n{\n"
                            "kq_map<%d>(walk, operands.at, [&](unsigned job, unsigned %s, "

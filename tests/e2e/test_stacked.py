@@ -97,7 +97,11 @@ def test_frames_that_the_journal_keeps_by_reference_arrive_and_last(queue, lengt
     data[1, 4::5] = data[0, 4::5]
     like = [{"name": "x", "dtype": "int32", "shape": [length]}]
     jobs = [{"key": str(i)} if i % 5 == 4 else {} for i in range(count)]
-    ids = [id for half in data for id in ask(queue, half, "submit", "identity", like=like, jobs=jobs)["ids"]]
+    ids = [
+        id
+        for half in data
+        for id in ask(queue, half, "submit", "identity", like=like, jobs=jobs)["ids"]
+    ]
 
     def outputs():
         return numpy.stack([outputs_of(result)["y"] for result in queue.wire.wait(ids)])
@@ -113,7 +117,9 @@ def test_states_travel_between_inputs_that_are_kept_by_reference(queue):
     count = 50_000
     like = [{"name": "x", "dtype": "float32", "shape": []}]
     for stream in range(3):
-        queue.wire.ask("set_state", pipeline="total", stream=str(stream), state={"sum": 100 * stream})
+        queue.wire.ask(
+            "set_state", pipeline="total", stream=str(stream), state={"sum": 100 * stream}
+        )
     jobs = [{"stream": str(i % 100)} for i in range(count)]
     data = (numpy.arange(count) % 7).astype("float32")
     reply = ask(queue, data, pipeline="total", like=like, jobs=jobs)

@@ -88,6 +88,15 @@ KQ_INLINE void kq_map(const kq_gpu_walk &walk, const kq_gpu_operand *operands, B
 /* The order of a fold or scan depends on the length of a row alone. All threads of a warp reach
  * each shuffle, with work or without. `Node` has load, store and combine. */
 
+template <typename Node, typename T, typename Load>
+KQ_INLINE T kq_fold_on(T total, unsigned last, unsigned step, unsigned end, Load load)
+{
+#pragma unroll 8
+    for (unsigned i = last + step; i < end; i += step)
+        total = Node::combine(total, load(i));
+    return total;
+}
+
 template <typename Node>
 KQ_INLINE void kq_fold(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
 {
@@ -101,9 +110,12 @@ KQ_INLINE void kq_fold(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
         return Node::load(operands[0], kq_job(), kq_locate<1>(walk, operands, first + i).at[0]);
     };
     auto total = lane < count ? load(lane) : 0;
-#pragma unroll 8
-    for (unsigned i = lane + walk.lanes; i < count; i += walk.lanes)
-        total = Node::combine(total, load(i));
+    /* With no loop to locate each element, several loads can be under way. */
+    auto load_straight = [&](unsigned i) {
+        return Node::load(operands[0], kq_job(), (int)(first + i) * operands[0].strides[0]);
+    };
+    total = walk.rank == 1 ? kq_fold_on<Node>(total, lane, walk.lanes, count, load_straight)
+                           : kq_fold_on<Node>(total, lane, walk.lanes, count, load);
     for (unsigned distance = walk.lanes / 2; distance > 0; distance /= 2) {
         auto other = __shfl_down_sync(~0U, total, distance, walk.lanes);
         total = lane + distance < count ? Node::combine(total, other) : total;

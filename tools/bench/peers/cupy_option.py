@@ -1,9 +1,6 @@
 """The option's work in CuPy, with no queue and no disk."""
 
 import contextlib
-import json
-import math
-import statistics
 import time
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
@@ -12,9 +9,9 @@ from pathlib import Path
 import numpy
 
 from peers.crew import replies, start_crew
+from suite.prices import check_price, market_of
 from suite.setup import (
     WARM_UP_SHARE,
-    Failed,
     Figures,
     Load,
     Settings,
@@ -26,28 +23,16 @@ from suite.system import Run, System
 from suite.works import DISTINCT_JOBS, Array, Work
 
 ROOT = Path(__file__).resolve().parents[3]
-PATHS = 65536
 THREADS = 256
-MARKET = ("spot", "rate", "volatility", "years")
-ALLOWED_DEVIATIONS = 6
-
-
-def black_scholes(
-    strike: float, spot: float, rate: float, volatility: float, years: float
-) -> float:
-    normal = statistics.NormalDist().cdf
-    spread, strike_today = volatility * math.sqrt(years), strike * math.exp(-rate * years)
-    upper = math.log(spot / strike_today) / spread + spread / 2
-    return spot * normal(upper) - strike_today * normal(upper - spread)
 
 
 def _serve(pipe: Connection, _: int, work: Work, market: list[float], device: int) -> None:
     import cupy
 
     cupy.cuda.Device(device).use()
-    options = ("-I", str(ROOT), f"-DPATHS={PATHS}", f"-DTHREADS={THREADS}")
-    kernel = cupy.RawKernel(Path(__file__).with_name("option.cu").read_text(), "price", options)
-    strikes, scalars = work.pool(), tuple(map(numpy.float32, market))
+    source = Path(__file__).with_name("option.cu").read_text()
+    kernel = cupy.RawKernel(source, "price_many", ("-I", str(ROOT)))
+    strikes, scalars = work.pool(), (numpy.int32(work.paths), *map(numpy.float32, market))
 
     def price(first: int, batch: int) -> tuple[Array, Array]:
         given = strikes[first % (DISTINCT_JOBS - batch) :][:batch]
@@ -66,26 +51,19 @@ def _serve(pipe: Connection, _: int, work: Work, market: list[float], device: in
         pipe.send((count / (time.monotonic() - start), *last))
 
 
-def _check(strikes: Array, results: Array, market: list[float]) -> None:
-    for strike, (price, error) in zip(strikes[:64].tolist(), results.tolist(), strict=False):
-        exact = black_scholes(strike, *market)
-        if not abs(price - exact) <= ALLOWED_DEVIATIONS * error < exact / 5:
-            raise Failed(f"a price is {price} with a standard error of {error}, and not {exact}")
-
-
 @contextlib.contextmanager
 def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
     if not setup.has_gpu:
         raise Skipped("CuPy needs a GPU")
     require_modules("cupy")
-    inputs = json.loads(work.pipeline(setup).read_text())["inputs"]
-    market = [inputs[name]["default"] for name in MARKET]
+    market = market_of(work.pipeline(setup))
 
     def run(load: Load, settings: Settings) -> Figures:
         for seconds in load.seconds * WARM_UP_SHARE, load.seconds:
             pipes[0].send((seconds, settings["batch"]))
             [(rate, strikes, results)] = replies(pipes)
-        _check(strikes, results, market)
+        for strike, (price, error) in zip(strikes[:64].tolist(), results.tolist(), strict=False):
+            check_price(strike, price, error, market)
         return {"jobs_per_second": rate}
 
     with start_crew(1, _serve, work, market, int(setup.device.partition(":")[2])) as pipes:

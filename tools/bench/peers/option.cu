@@ -1,6 +1,8 @@
-/* examples/option.json as one would write it by hand: a block for each job, four paths from each
- * Philox block, and one pass that keeps only sums. cupy_option.py defines the capitals. */
+/* examples/option.json as one would write it by hand: a block for each job, and one pass that keeps
+ * only sums. CuPy launches price_many, and option_kernel.json is a pipeline of price_one. */
 #include "kernels/math/random.h"
+
+constexpr int THREADS = 256;
 
 __device__ float unit(unsigned bits)
 {
@@ -20,16 +22,17 @@ __device__ float block_sum(float value)
     return parts[threadIdx.x];
 }
 
-extern "C" __global__ void price(const float *strikes, float2 *results, kq_u64 first_seed,
-                                 float spot, float rate, float volatility, float years)
+/* The result is the price and its standard error. */
+__device__ void price(float strike, float *result, kq_u64 seed, int paths, float spot, float rate,
+                      float volatility, float years)
 {
     float spread = volatility * sqrtf(years);
     float drag = spread * spread / 2;
-    float strike_today = strikes[blockIdx.x] / expf(rate * years);
+    float strike_today = strike / expf(rate * years);
     float sum = 0;
     float squares = 0;
-    for (int index = threadIdx.x; index < PATHS / 4; index += THREADS) {
-        kq_philox_block block = kq_philox(first_seed + blockIdx.x, 0, index);
+    for (int index = threadIdx.x; index < paths / 4; index += THREADS) {
+        kq_philox_block block = kq_philox(seed, 0, index);
         for (int pair = 0; pair < 4; pair += 2) {
             float radius = spread * sqrtf(-2 * logf(1 - unit(block.words[pair])));
             float sides[2];
@@ -41,8 +44,22 @@ extern "C" __global__ void price(const float *strikes, float2 *results, kq_u64 f
             }
         }
     }
-    float mean = block_sum(sum) / PATHS;
-    float variance = block_sum(squares) / PATHS - mean * mean;
+    float mean = block_sum(sum) / paths;
+    float variance = block_sum(squares) / paths - mean * mean;
     if (threadIdx.x == 0)
-        results[blockIdx.x] = make_float2(mean, sqrtf(variance / (PATHS - 1)));
+        *(float2 *)result = make_float2(mean, sqrtf(variance / (paths - 1)));
+}
+
+extern "C" __global__ void price_one(float strike, float *result, kq_u64 seed, int paths,
+                                     float spot, float rate, float volatility, float years)
+{
+    price(strike, result, seed, paths, spot, rate, volatility, years);
+}
+
+extern "C" __global__ void price_many(const float *strikes, float *results, kq_u64 first_seed,
+                                      int paths, float spot, float rate, float volatility,
+                                      float years)
+{
+    price(strikes[blockIdx.x], results + 2 * blockIdx.x, first_seed + blockIdx.x, paths, spot, rate,
+          volatility, years);
 }

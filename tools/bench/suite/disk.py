@@ -54,7 +54,9 @@ def speeds(setup: Setup) -> Figures:
 def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
     def run(_load: Load, _settings: Settings) -> Figures:
         job_bytes = work.input_bytes + work.output_bytes
-        return {"jobs_per_second": speeds(setup)["bytes_per_second"] / job_bytes, **speeds(setup)}
+        figures = speeds(setup)
+        best = max(figures["bytes_per_second"], figures.get("direct_bytes_per_second", 0))
+        return {"jobs_per_second": best / job_bytes, **figures}
 
     yield run
 

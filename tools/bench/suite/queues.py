@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy
 
+from suite.prices import check_price, market_of
 from suite.processes import Process, json_of, output_of, spawn
-from suite.setup import Failed, Figures, Load, Settings, Setup
+from suite.setup import Failed, Figures, Load, Settings, Setup, Skipped
 from suite.system import Run, System
-from suite.works import Array, Work
+from suite.works import OPTION_KERNEL, Array, Work
 
 _group_numbers = itertools.count()
 
@@ -78,9 +79,25 @@ def start_queue(
         yield Queue(setup, folder, up)
 
 
+def _check_prices(queue: Queue, work: Work) -> None:
+    """`kernq bench` cannot run a Kernel step again on the CPU."""
+    queue.add(work)
+    strikes = work.inputs()[:64]
+    with queue.saved(strikes) as rows:
+        results = queue.collect(work, queue.submit_rows(work, rows))
+    market = market_of(work.pipeline(queue.setup))
+    for strike, (price, error) in zip(strikes.tolist(), results.tolist(), strict=True):
+        check_price(strike, price, error, market)
+
+
 @contextlib.contextmanager
 def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
+    is_kernel = work == OPTION_KERNEL
+    if is_kernel and not setup.has_gpu:
+        raise Skipped("a Kernel step needs a GPU")
     with start_queue(setup) as queue:
+        if is_kernel:
+            _check_prices(queue, work)
         yield lambda load, _: queue.bench(work, load)
 
 

@@ -69,6 +69,7 @@ def noop_row(input_bytes: int, streams: Settings, postgres: Settings) -> Row:
     return Row(f"noop-{input_bytes}", work, peers | {"disk": {}}, targets, is_for_cpu=True)
 
 
+COMPUTE_BOUND = (Target("share of the device's time", 0.95, figure="device_busy"), times(1, "cupy"))
 LONE_REDIS = redis(1, 1, 1, 1, 1)
 ROWS = (
     Row(
@@ -127,11 +128,9 @@ ROWS = (
         (Target("steps/s", 20_000),),
         length=1 / 3,
     ),
+    Row("option", works.OPTION, {"cupy": {"batch": 8192}}, COMPUTE_BOUND),
     Row(
-        "option",
-        works.OPTION,
-        {"cupy": {"batch": 8192}},
-        (Target("share of the device's time", 0.95, figure="device_busy"), times(1, "cupy")),
+        "option-kernel", works.OPTION_KERNEL, {"cupy": {"batch": 8192}}, COMPUTE_BOUND, length=2 / 3
     ),
     noop_row(256, redis(8, 32, 16384, 1024, 256), clients(2, 4, 8192, batch=2048, chunk=1024)),
     noop_row(4096, redis(8, 32, 16384, 256, 64), clients(2, 1, 8192, batch=2048, chunk=128)),

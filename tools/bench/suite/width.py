@@ -14,7 +14,7 @@ from suite.system import Cell, attempt, repeat
 from suite.works import Work
 
 LENGTH = 1 / 3
-PAYLOAD_CACHE_BYTES = 64 << 20  # CACHED_BLOCKS in journal/journal.c
+PAYLOAD_CACHE_BYTES = 64 << 20  # CACHED_BYTES in journal/journal.c
 SMALL_ON_CPU = works.noop(works.SCORE.input_bytes)  # since `score` would time only the CPU
 
 Measure = Callable[[Setup, Work, float], Figures]

@@ -32,6 +32,7 @@ class Work:
     output_dtype: str = "float32"
     values: tuple[float, float] = (-1, 1)
     streams: int = 0
+    paths: int = 0  # of a Monte Carlo price
 
     @property
     def input_bytes(self) -> int:
@@ -52,6 +53,8 @@ class Work:
     def pipeline(self, setup: Setup) -> Path:
         if self.name == resnet.NAME:
             return resnet.write_pipeline(setup.scratch)
+        if self == OPTION_KERNEL:
+            return Path(__file__).parents[1] / "peers" / f"{self.name}.json"
         return setup.examples / f"{self.name}.json"
 
     def weights(self, setup: Setup) -> Path:
@@ -60,6 +63,8 @@ class Work:
     def bench_arguments(self, setup: Setup) -> list[object]:
         if self.name == resnet.NAME:
             return [self.pipeline(setup), f"--tolerance={self.tolerance}"]
+        if self == OPTION_KERNEL:
+            return [self.pipeline(setup), "--values={}={}..{}".format(self.input, *self.values)]
         if self.name == "noop":
             return [self.name, f"--dim=n={self.input_bytes}"]
         return [self.name, f"--streams={self.streams}"] if self.streams else [self.name]
@@ -81,4 +86,5 @@ LOGMEL = Work("logmel", "audio", (16000,), "mel", 80 * 100, 1e-3, values=(-0.5, 
 RESNET = Work(resnet.NAME, "photo", resnet.SHAPE, "y", 1000, 0.02, "uint8", values=(0, 255))
 GRU = Work("gru", "x", (64,), "y", 128, 1e-4, streams=1000)
 ONE_STREAM = replace(GRU, streams=1)
-OPTION = Work("option", "strike", (), "price", 2, values=(80, 120))
+OPTION = Work("option", "strike", (), "price", 2, values=(80, 120), paths=1 << 16)
+OPTION_KERNEL = replace(OPTION, name="option_kernel", paths=1 << 20)
