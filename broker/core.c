@@ -14,6 +14,7 @@
 #include "broker/core/workers.h"
 #include "broker/requests/requests.h"
 #include "broker/requests/waiters.h"
+#include "common/huddle.h"
 #include "common/log.h"
 
 static void tick(kq_core *core, void *data G_GNUC_UNUSED)
@@ -178,6 +179,12 @@ void kq_core_set_room(kq_core *core, uint64_t room_bytes)
 int64_t kq_core_time_us(const kq_core *core)
 {
     return core->now_us;
+}
+
+bool kq_core_is_quiet(const kq_core *core)
+{
+    return g_hash_table_size(core->jobs) + core->held.length <= KQ_HUDDLE_JOBS &&
+           core->queued_bytes + kq_journal_unsettled_bytes(core->journal) <= KQ_HUDDLE_BYTES;
 }
 
 bool kq_core_is_idle(const kq_core *core)

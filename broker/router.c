@@ -6,6 +6,7 @@
 
 #include "broker/folder.h"
 #include "common/clock.h"
+#include "common/huddle.h"
 #include "common/socket.h"
 
 enum {
@@ -163,17 +164,12 @@ bool kq_router_receive(kq_router *router, kq_core *core)
     return has_more;
 }
 
-static void on_sent(void *data G_GNUC_UNUSED, void *message)
-{
-    kq_letter_free(message);
-}
-
 /* The frame borrows its bytes from the message, and frees it when ZeroMQ is done. */
 static void send_head(void *socket, kq_letter *message, int flags)
 {
     zmq_msg_t frame;
-    if (zmq_msg_init_data(&frame, message->head.data, message->head.size, on_sent, message) != 0)
-        g_error("out of memory");
+    kq_huddle_lend(&frame, kq_buffer_bytes(&message->head), (GDestroyNotify)kq_letter_free,
+                   message);
     kq_socket_send(socket, &frame, flags);
     zmq_msg_close(&frame);
 }

@@ -6,6 +6,7 @@
 #include "broker/router.h"
 #include "broker/store.h"
 #include "common/clock.h"
+#include "common/huddle.h"
 #include "common/limits.h"
 #include "common/log.h"
 #include "common/process.h"
@@ -33,7 +34,7 @@ static void await_news(server *self, int64_t deadline_us, bool reading)
         {.fd = kq_store_fd(self->store), .events = ZMQ_POLLIN},
     };
     size_t count = 2 + kq_router_poll_items(self->router, reading, items + 2);
-    zmq_poll(items, (int)count, kq_poll_timeout_ms(deadline_us));
+    kq_huddle_poll(items, count, deadline_us);
     if (items[0].revents)
         self->stopping = true;
     if (items[1].revents)
@@ -49,6 +50,7 @@ static bool take_turn(server *self, kq_error *err)
         kq_core_excuse_silence(self->core);
     else
         has_more = kq_router_receive(self->router, self->core);
+    kq_huddle_allow(kq_core_is_quiet(self->core));
     int64_t core_us = kq_core_step(self->core);
     if (!kq_store_advance(self->store, &store_us, err))
         return false;

@@ -7,11 +7,13 @@
 
 #include "client/convert.h"
 #include "common/clock.h"
+#include "common/huddle.h"
 #include "common/limits.h"
 
 #define DEFAULT_CONNECT_MS 2000
 #define DEFAULT_PATIENCE_MS 60000
 #define DEFAULT_WINDOW_BYTES (256 * KQ_MIB)
+#define LARGE_HOST_CPUS 8 /* on a smaller one, many callers that poll cost more than they gain */
 #define SCRATCH_BYTES (64 << 10)
 #define CENTURY_MS (100ULL * 365 * 24 * 3600 * 1000)
 
@@ -53,16 +55,22 @@ static void take_reply(kernq_client *client, zmq_msg_t *message)
         kq_exchange_on_reply(&client->exchange, reply);
 }
 
+static bool poll_until(void *fds, int64_t alarm_us)
+{
+    int64_t left_us = alarm_us - kq_clock_us();
+    struct timespec timeout = timespec_of(MAX(left_us, 0));
+    return ppoll(fds, 1 + KQ_UPLINK_FDS, alarm_us == KQ_NEVER ? NULL : &timeout, NULL) != 0;
+}
+
 static void sleep_until(kernq_client *client, int64_t alarm_us)
 {
     struct pollfd fds[1 + KQ_UPLINK_FDS] = {{.fd = client->wake_fd, .events = POLLIN}};
     kq_uplink_get_fds(client->exchange.uplink, fds + 1);
     client->asleep_until_us = alarm_us;
+
     pthread_mutex_unlock(&client->lock);
 
-    int64_t left_us = alarm_us - kq_clock_us();
-    struct timespec timeout = timespec_of(MAX(left_us, 0));
-    ppoll(fds, G_N_ELEMENTS(fds), alarm_us == KQ_NEVER ? NULL : &timeout, NULL);
+    kq_huddle_wait(poll_until, fds, alarm_us);
     if (fds[0].revents)
         eventfd_read(client->wake_fd, &(eventfd_t){0});
 
@@ -155,6 +163,7 @@ static bool start_thread(kernq_client *client, kernq_error *err)
 bool kq_client_begin_blocking(kernq_client *client, kernq_error *err)
 {
     pthread_mutex_lock(&client->lock);
+    kq_huddle_allow(!client->has_thread && client->is_host_large);
     if (!is_driving(client))
         return true;
     pthread_mutex_unlock(&client->lock);
@@ -193,6 +202,7 @@ static bool await_room(kernq_client *client, int64_t deadline_us, kernq_error *e
 bool kq_client_begin_async(kernq_client *client, int64_t deadline_us, kernq_error *err)
 {
     pthread_mutex_lock(&client->lock);
+    kq_huddle_allow(false);
     if (client->is_closing)
         kq_client_fail(err, KERNQ_CLOSED, "the client is being closed");
     else if ((client->has_thread || start_thread(client, err)) &&
@@ -241,6 +251,7 @@ kernq_client *kernq_open(const kernq_options *options, kernq_error *err)
     pthread_cond_init(&client->progress, NULL);
     client->window_bytes = given.window_bytes ? given.window_bytes : DEFAULT_WINDOW_BYTES;
     client->wake_fd = wake_fd;
+    client->is_host_large = g_get_num_processors() >= LARGE_HOST_CPUS;
     client->scratch = msgpack_zone_new(SCRATCH_BYTES);
     kq_exchange_init(
         &client->exchange, uplink,

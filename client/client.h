@@ -13,6 +13,7 @@ struct kernq_client {
     size_t window_bytes;
     size_t unanswered; /* tickets of asynchronous calls */
 
+    bool is_host_large;
     bool has_thread;
     bool is_closing;
     pthread_t thread;

@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include "common/digest.h"
+#include "common/huddle.h"
 
 #define IPC_SCHEME "ipc://"
 
@@ -89,9 +90,7 @@ bool kq_socket_tune_tcp(void *socket, const char *endpoint, int dead_link_ms)
 void *kq_server_context_new(void)
 {
     void *context = zmq_ctx_new();
-    zmq_ctx_set(context, ZMQ_IO_THREADS,
-                getenv("KQT") ? atoi(getenv("KQT"))
-                              : CLAMP((int)g_get_num_processors() / 2, 1, MAX_IO_THREADS));
+    zmq_ctx_set(context, ZMQ_IO_THREADS, CLAMP((int)g_get_num_processors() / 2, 1, MAX_IO_THREADS));
     return context;
 }
 
@@ -148,17 +147,11 @@ bool kq_socket_send_copy(void *socket, kq_bytes bytes, int flags)
     return true;
 }
 
-static void release_bytes(void *data G_GNUC_UNUSED, void *bytes)
-{
-    g_bytes_unref(bytes);
-}
-
 bool kq_socket_send_bytes(void *socket, GBytes *bytes, int flags)
 {
     zmq_msg_t frame;
-    if (zmq_msg_init_data(&frame, (void *)g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes),
-                          release_bytes, g_bytes_ref(bytes)) != 0)
-        g_error("out of memory");
+    kq_bytes contents = {g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)};
+    kq_huddle_lend(&frame, contents, (GDestroyNotify)g_bytes_unref, g_bytes_ref(bytes));
     bool sent = kq_socket_send(socket, &frame, flags);
     zmq_msg_close(&frame);
     return sent;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/huddle.h"
 #include "common/log.h"
 #include "common/process.h"
 #include "worker/runner.h"
@@ -41,6 +42,8 @@ static bool read_messages(executor *self, kq_error *err)
         kq_frames_join(&frames, 1);
         g_autoptr(GBytes) data = kq_frames_take(&frames, 1);
         ok = kq_runner_receive(self->runner, kq_frame_bytes(&frames, 0), data, err);
+        kq_huddle_allow(kq_runner_job_count(self->runner) <= KQ_HUDDLE_JOBS &&
+                        (!data || g_bytes_get_size(data) <= KQ_HUDDLE_BYTES));
         kq_frames_close(&frames);
     }
     return ok;
@@ -50,7 +53,7 @@ static void await_message(executor *self)
 {
     zmq_pollitem_t item = {.socket = self->dealer.socket,
                            .events = ZMQ_POLLIN | (self->disconnected ? ZMQ_POLLOUT : 0)};
-    zmq_poll(&item, 1, kq_poll_timeout_ms(self->hello_us + kq_runner_heartbeat_us(self->runner)));
+    kq_huddle_poll(&item, 1, self->hello_us + kq_runner_heartbeat_us(self->runner));
     if (item.revents & ZMQ_POLLOUT)
         self->hello_us = 0;
     self->read_us = 0;

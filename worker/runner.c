@@ -86,6 +86,14 @@ void kq_runner_free(kq_runner *runner)
     g_free(runner);
 }
 
+size_t kq_runner_job_count(const kq_runner *runner)
+{
+    size_t count = 0;
+    for (const GList *link = runner->assignments.head; link; link = link->next)
+        count += ((const kq_assignment *)link->data)->count;
+    return count;
+}
+
 int64_t kq_runner_heartbeat_us(const kq_runner *runner)
 {
     return runner->heartbeat_us;

@@ -20,6 +20,8 @@ void kq_runner_free(kq_runner *runner);
 void kq_runner_say_hello(kq_runner *runner);
 int64_t kq_runner_heartbeat_us(const kq_runner *runner);
 
+size_t kq_runner_job_count(const kq_runner *runner); /* that it has in hand */
+
 /* `data` may be NULL. Like kq_runner_step, it fails only when the device is lost. */
 bool kq_runner_receive(kq_runner *runner, kq_bytes head, GBytes *data, kq_error *err);
 

@@ -13,7 +13,7 @@
 /* A worker holds enough work to hide the round trip and no more, since what it holds cannot be
  * overtaken by a more urgent job or go to another worker. */
 #define LEASE_NS 100e6        /* the device time that a full lease aims at */
-#define SHORT_NS 5e6          /* with less than this in hand, a worker may hold all its credit */
+#define SHORT_NS 10e6         /* with less than this in hand, a worker may hold all its credit */
 #define WORTH_SHARING_NS 1e6  /* less work than this is not split among workers */
 #define UNKNOWN_JOB_NS 12.5e6 /* makes a version's first lease eight jobs */
 #define OVERDUE_US (300 * KQ_MS)
