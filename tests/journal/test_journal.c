@@ -208,11 +208,77 @@ static void linked_inputs_land_between_a_jobs_own(void **state)
     kq_journal_close(journal);
 }
 
+static void a_write_takes_later_commits_along_up_to_its_limit(void **state)
+{
+    enum {
+        COMMITS = 5,
+        INPUT_BYTES = 400000
+    };
+    kq_error err;
+    kq_commit *commits[COMMITS];
+    kq_journal *journal = open_writable(*state);
+    for (int i = 0; i < COMMITS; i++) {
+        add_job(journal, i + 1, INPUT_BYTES);
+        commits[i] = kq_journal_seal(journal);
+    }
+    assert_ok(kq_commit_write(commits[0], 5 * INPUT_BYTES / 2, &err), err);
+    for (int i = 0; i < 3; i++) {
+        assert_ok(kq_commit_write(commits[i], 0, &err), err);
+        kq_commit_settle(commits[i]);
+    }
+    assert_in_range(kq_journal_unsettled_bytes(journal), 2 * INPUT_BYTES, 2 * INPUT_BYTES + 999);
+    kq_commit_free(commits[3]);
+    kq_commit_free(commits[4]);
+    kq_journal_close(journal);
+    assert_int_equal(read_jobs(*state, &err), 3);
+}
+
+static void set_flag(void *flag)
+{
+    *(bool *)flag = true;
+}
+
+static void offered_memory_is_kept_by_reference_until_it_leaves_the_cache(void **state)
+{
+    const size_t sizes[] = {1000, KQ_BLOCK_BYTES - 500, 2 * KQ_BLOCK_BYTES + 1, 9, 5};
+    kq_payload stored[G_N_ELEMENTS(sizes)];
+    const uint8_t *places[G_N_ELEMENTS(sizes)];
+    g_autoptr(GBytes) source = noise(1, 4 * KQ_BLOCK_BYTES);
+    const uint8_t *next = g_bytes_get_data(source, NULL);
+    bool is_released = false;
+    GBytes *memory = g_bytes_new_with_free_func(next, 4 * KQ_BLOCK_BYTES, set_flag, &is_released);
+    kq_journal *journal = open_writable(*state);
+    kq_journal_store(journal, kq_text("before"));
+    kq_journal_offer(journal, memory);
+    for (size_t i = 0; i < G_N_ELEMENTS(sizes); next += sizes[i++]) {
+        kq_bytes view;
+        bool follows_on = sizes[i] != 5;
+        places[i] = next + !follows_on;
+        stored[i] = kq_journal_store(journal, (kq_bytes){places[i], sizes[i]});
+        assert_ptr_equal(kq_journal_view(journal, &stored[i], &view), follows_on ? memory : NULL);
+        assert_true(!follows_on || view.data == places[i]);
+    }
+    g_bytes_unref(memory);
+    sync_journal(journal);
+    assert_false(is_released);
+    kq_journal_drop_cache(journal);
+    assert_true(is_released);
+    for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++) {
+        kq_error err;
+        g_autofree void *loaded = g_malloc(sizes[i]);
+        assert_ok(kq_journal_load(journal, &stored[i], loaded, &err), err);
+        assert_memory_equal(loaded, places[i], sizes[i]);
+    }
+    kq_journal_close(journal);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         folder_test(payloads_of_every_size_come_back_after_reopening),
         folder_test(only_whole_commits_survive),
+        folder_test(a_write_takes_later_commits_along_up_to_its_limit),
+        folder_test(offered_memory_is_kept_by_reference_until_it_leaves_the_cache),
         folder_test(more_segments_than_stay_open_read_as_one),
         folder_test(a_flipped_bit_in_an_event_is_named),
         folder_test(a_flipped_bit_in_a_payload_is_named),

@@ -135,6 +135,7 @@ CASES = (
     Case("keys", "a key for each job", bench("--keys")),
     Case("pipelines", "50 pipelines in turn", bench("--pipelines=50")),
     Case("clips", "clips of 0.5 to 1.5 s", bench("--dim=n=8000..24000"), works.LOGMEL),
+    Case("sentences", "sentences of 8 to 128 tokens", bench("--dim=n=8..128"), works.SENTENCES),
     Case("new-streams", "each job starts a stream", bench(), replace(works.GRU, streams=10**9)),
     Case("cold-streams", "70,000 streams in turn", bench(), replace(works.GRU, streams=70_000)),
     Case("huge", "100 MB jobs", bench(), works.noop(10**8)),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from suite import resnet
+from suite import resnet, sentences
 from suite.setup import Setup
 
 Array = NDArray[Any]
@@ -53,6 +53,8 @@ class Work:
     def pipeline(self, setup: Setup) -> Path:
         if self.name == resnet.NAME:
             return resnet.write_pipeline(setup.scratch)
+        if self.name == sentences.NAME:
+            return sentences.write_pipeline(setup.scratch)
         if self == OPTION_KERNEL:
             return Path(__file__).parents[1] / "peers" / f"{self.name}.json"
         return setup.examples / f"{self.name}.json"
@@ -61,7 +63,7 @@ class Work:
         return self.pipeline(setup).with_suffix(".safetensors")
 
     def bench_arguments(self, setup: Setup) -> list[object]:
-        if self.name == resnet.NAME:
+        if self.name in (resnet.NAME, sentences.NAME):
             return [self.pipeline(setup), f"--tolerance={self.tolerance}"]
         if self == OPTION_KERNEL:
             return [self.pipeline(setup), "--values={}={}..{}".format(self.input, *self.values)]
@@ -84,6 +86,9 @@ def noop(input_bytes: int) -> Work:
 SCORE = Work("score", "x", (256,), "y", 16, 1e-5)
 LOGMEL = Work("logmel", "audio", (16000,), "mel", 80 * 100, 1e-3, values=(-0.5, 0.5))
 RESNET = Work(resnet.NAME, "photo", resnet.SHAPE, "y", 1000, 0.02, "uint8", values=(0, 255))
+SENTENCES = Work(
+    sentences.NAME, "tokens", (sentences.MAX_TOKENS,), "y", sentences.WIDTH, 0.01, "int64"
+)
 GRU = Work("gru", "x", (64,), "y", 128, 1e-4, streams=1000)
 ONE_STREAM = replace(GRU, streams=1)
 OPTION = Work("option", "strike", (), "price", 2, values=(80, 120), paths=1 << 16)
