@@ -65,9 +65,9 @@ bool kq_core_has_members(const kq_core *core);
 uint64_t kq_core_revocations(const kq_core *core); /* It rises whenever a key is revoked. */
 
 /* `member` must be admitted. `address` is whatever the transport needs to answer, and no two
- * members share one. `data` is a second frame or NULL, and the core may keep a reference. */
+ * members share one. `frame` is a second one or NULL, and the core may keep a reference. */
 void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_bytes head,
-                          GBytes *data);
+                          GBytes *frame);
 
 static inline void kq_core_receive(kq_core *core, kq_bytes address, kq_bytes head, kq_bytes data)
 {

@@ -1,7 +1,5 @@
 #include "broker/requests/inputs.h"
 
-#include <math.h>
-
 #include "broker/core/catalog.h"
 #include "broker/core/jobs.h"
 #include "broker/requests/scope.h"
@@ -14,22 +12,6 @@ typedef struct {
     bool is_default;
 } given;
 
-typedef struct {
-    uint64_t job;
-    kq_bytes output;
-} reference;
-
-static const kq_field reference_fields[] = {
-    KQ_FIELD(reference, job, KQ_UINT, .required = true, .min = 1),
-    KQ_FIELD(reference, output, KQ_STRING, .required = true, .max = KQ_MAX_LABEL_BYTES),
-};
-
-static bool is_reference(const kq_value *value)
-{
-    return value->type == MSGPACK_OBJECT_MAP && value->via.map.size <= 2 &&
-           (kq_value_find(value, "job") || kq_value_find(value, "output"));
-}
-
 static const kq_port *find_port(const kq_ports *ports, kq_bytes name)
 {
     for (size_t i = 0; i < ports->count; i++)
@@ -41,9 +23,9 @@ static const kq_port *find_port(const kq_ports *ports, kq_bytes name)
 static bool read_reference(const kq_call *call, const kq_value *value, given *got, kq_error *err)
 {
     kq_core *core = call->core;
-    reference source = {0};
+    kq_reference source;
     kq_event event;
-    if (!kq_record_read_map(KQ_SCHEMA(reference_fields), value, &source, err))
+    if (!kq_value_reference(value, &source, err))
         return false;
     if (!kq_scope_check_job(call, source.job, err) ||
         !kq_job_read_acceptance(core, source.job, &event, err))
@@ -78,8 +60,8 @@ static bool read_given(const kq_call *call, const kq_value *value, kq_dtype dtyp
                    ? kq_number_store(number, dtype, &got->element, err)
                    : kq_value_refuse(value, "a tensor or a number", err);
     }
-    if (!(is_reference(value) ? read_reference(call, value, got, err)
-                              : kq_value_tensor(value, &got->tensor, err)))
+    if (!(kq_value_is_reference(value) ? read_reference(call, value, got, err)
+                                       : kq_value_tensor(value, &got->tensor, err)))
         return false;
     return check_dtype(&got->tensor, dtype, err);
 }
@@ -147,14 +129,14 @@ static bool fall_back(const kq_input *input, given *got, kq_error *err)
 }
 
 static bool read_all(const kq_call *call, const kq_signature *signature, const kq_value *map,
-                     given *all, kq_error *err)
+                     given *all, size_t count, kq_error *err)
 {
     roster list;
     const kq_value *values[KQ_MAX_PORTS];
     enrol_inputs(&list, signature);
     if (!match_names(map, &list, values, err))
         return kq_fail_in(err, "inputs");
-    for (size_t i = 0; i < signature->input_count; i++) {
+    for (size_t i = 0; i < count; i++) {
         const kq_input *input = &signature->inputs[i];
         if (!values[i] || values[i]->type == MSGPACK_OBJECT_NIL) {
             if (!fall_back(input, &all[i], err))
@@ -224,10 +206,10 @@ static void pad_inputs(kq_call *call, const kq_ports *ports, given *all, size_t 
     }
 }
 
-static kq_form *choose_form(kq_core *core, kq_version *version, const given *all, kq_error *err)
+static kq_form *choose_form(kq_core *core, kq_version *version, const given *all, size_t count,
+                            kq_error *err)
 {
     const kq_shape *shapes[KQ_MAX_PORTS];
-    size_t count = version->signature->input_count;
     kq_dims dims;
     for (size_t i = 0; i < count; i++)
         shapes[i] = all[i].is_default ? NULL : &all[i].tensor.shape;
@@ -242,13 +224,12 @@ static kq_form *choose_form(kq_core *core, kq_version *version, const given *all
     return fits ? form : NULL;
 }
 
-static void pad_and_pack(kq_call *call, kq_form *form, given *all, kq_inputs *inputs)
+static void pad_and_pack(kq_call *call, kq_form *form, given *all, size_t count, kq_inputs *inputs)
 {
-    const kq_signature *signature = form->version->signature;
     inputs->form = form;
-    if (signature->dim_count)
-        pad_inputs(call, &form->layout->inputs, all, signature->input_count);
-    pack_inputs(call, all, signature->input_count, inputs);
+    if (form->version->signature->dim_count)
+        pad_inputs(call, &form->layout->inputs, all, count);
+    pack_inputs(call, all, count, inputs);
 }
 
 /* ---- Inputs given as bare bytes ---- */
@@ -288,7 +269,8 @@ static struct kq_mould *make_mould(kq_call *call, kq_version *version, const kq_
         kq_call_allocate(call, sizeof *mould + version->signature->input_count * sizeof(given));
     memset(mould, 0, sizeof *mould);
     if (fill_mould(mould, version->signature, pattern, err))
-        mould->form = choose_form(call->core, version, mould->all, err);
+        mould->form =
+            choose_form(call->core, version, mould->all, version->signature->input_count, err);
     if (!mould->form)
         return NULL;
     const kq_ports *ports = &mould->form->layout->inputs;
@@ -313,7 +295,7 @@ static bool read_bare(kq_call *call, kq_version *version, kq_pattern *pattern, k
     for (size_t i = 0; i < version->signature->input_count; i++)
         if (mould->entries[i])
             mould->all[i].tensor.data = kq_pattern_slice(mould->entries[i], data);
-    pad_and_pack(call, mould->form, mould->all, inputs);
+    pad_and_pack(call, mould->form, mould->all, version->signature->input_count, inputs);
     return true;
 }
 
@@ -321,79 +303,15 @@ bool kq_inputs_read(kq_call *call, kq_version *version, const kq_job_source *sou
                     kq_inputs *inputs, kq_error *err)
 {
     given all[KQ_MAX_PORTS];
+    size_t count = version->signature->input_count;
     if (source->pattern)
         return read_bare(call, version, source->pattern, source->data, inputs, err);
-    if (!read_all(call, version->signature, source->map, all, err))
+    if (!read_all(call, version->signature, source->map, all, count, err))
         return false;
-    kq_form *form = choose_form(call->core, version, all, err);
+    kq_form *form = choose_form(call->core, version, all, count, err);
     if (form)
-        pad_and_pack(call, form, all, inputs);
+        pad_and_pack(call, form, all, count, inputs);
     return form != NULL;
-}
-
-/* ---- Fingerprints ---- */
-
-static uint64_t digest_of_number(kq_number number, uint64_t seed)
-{
-    double halves[] = {(double)number, isfinite(number) ? (double)(number - (double)number) : 0};
-    return kq_digest_seeded((kq_bytes){halves, sizeof halves}, seed);
-}
-
-static uint64_t digest_of_tensor(const kq_tensor *type, kq_bytes data, uint64_t seed)
-{
-    if (type->shape.rank == 0)
-        return digest_of_number(kq_number_load(type->dtype, data.data), seed);
-    kq_bytes shape = {type->shape.dims, type->shape.rank * sizeof type->shape.dims[0]};
-    return kq_digest_seeded(shape, seed + type->dtype + kq_digest(data));
-}
-
-static bool digest_value(const kq_value *value, uint64_t *digest, kq_error *err)
-{
-    kq_number number;
-    kq_tensor tensor;
-    reference source = {0};
-    if (kq_value_number(value, &number)) {
-        *digest = digest_of_number(number, *digest);
-    } else if (is_reference(value)) {
-        if (!kq_record_read_map(KQ_SCHEMA(reference_fields), value, &source, err))
-            return false;
-        *digest = kq_digest_seeded(source.output, *digest + source.job);
-    } else if (!kq_value_tensor(value, &tensor, err)) {
-        return false;
-    } else {
-        *digest = digest_of_tensor(&tensor, tensor.data, *digest);
-    }
-    return true;
-}
-
-static uint64_t fingerprint_bare(const kq_pattern *pattern, kq_bytes data)
-{
-    uint64_t sum = 0;
-    for (size_t i = 0; i < pattern->count; i++) {
-        const kq_pattern_entry *entry = &pattern->entries[i];
-        sum +=
-            digest_of_tensor(&entry->tensor, kq_pattern_slice(entry, data), kq_digest(entry->name));
-    }
-    return sum;
-}
-
-bool kq_inputs_fingerprint(const kq_job_source *source, uint64_t *fingerprint, kq_error *err)
-{
-    const kq_value *map = source->map;
-    *fingerprint = source->pattern ? fingerprint_bare(source->pattern, source->data) : 0;
-    if (map && map->type != MSGPACK_OBJECT_MAP)
-        return kq_value_refuse(map, "a map of name to tensor", err) || kq_fail_in(err, "inputs");
-    for (size_t entry = 0; map && entry < map->via.map.size; entry++) {
-        const msgpack_object_kv *pair = &map->via.map.ptr[entry];
-        if (pair->key.type != MSGPACK_OBJECT_STR || pair->val.type == MSGPACK_OBJECT_NIL)
-            continue;
-        kq_bytes name = kq_value_bytes(&pair->key);
-        uint64_t digest = kq_digest(name);
-        if (!digest_value(&pair->val, &digest, err))
-            return kq_fail_in(err, "input \"%.*s\"", KQ_TEXT(name));
-        *fingerprint += digest;
-    }
-    return true;
 }
 
 /* ---- State ---- */
@@ -402,7 +320,7 @@ static bool read_state_port(const kq_call *call, const kq_port *port, const kq_v
                             uint8_t *packed, kq_error *err)
 {
     given got;
-    if (!value || is_reference(value))
+    if (!value || kq_value_is_reference(value))
         return kq_fail(err, KQ_ERR_INVALID, "expected a tensor");
     if (!read_given(call, value, port->dtype, &got, err))
         return false;

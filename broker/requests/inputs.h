@@ -1,14 +1,7 @@
 /* Checks the tensors that a request gives against a pipeline, and packs them for the journal. */
 #pragma once
 
-#include "broker/requests/pattern.h"
-
-/* A job's inputs as the request gives them: bytes if there is a pattern, and else a map. */
-typedef struct {
-    const kq_value *map; /* may be NULL if every input has a default */
-    kq_pattern *pattern;
-    kq_bytes data;
-} kq_job_source;
+#include "broker/requests/source.h"
 
 /* Its bytes last as long as the request. */
 typedef struct {
@@ -19,9 +12,6 @@ typedef struct {
 
 bool kq_inputs_read(kq_call *call, kq_version *version, const kq_job_source *source,
                     kq_inputs *inputs, kq_error *err);
-
-/* Equal for equal inputs, however they were encoded and whatever version they are meant for. */
-bool kq_inputs_fingerprint(const kq_job_source *source, uint64_t *fingerprint, kq_error *err);
 
 /* The same for a stream's state, all of which must be given. */
 bool kq_state_read(kq_call *call, const kq_ports *state, const kq_value *map, kq_bytes *packed,

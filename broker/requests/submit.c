@@ -142,7 +142,7 @@ static bool draft_keyed_job(intake *in, draft *job, kq_error *err)
 {
     kq_core *core = in->call->core;
     kq_event original;
-    if (!kq_inputs_fingerprint(&job->source, &job->job.fingerprint, err))
+    if (!kq_job_source_fingerprint(&job->source, &job->job.fingerprint, err))
         return false;
     uint64_t id = kq_ledger_key(core->ledger, in->version->signature->name, job->job.key);
     if (id)

@@ -93,6 +93,11 @@ def drain_backlog(queue: Queue, work: Work, _: float) -> Figures:
     return {"jobs_per_second": count / elapsed}
 
 
+def sentences(queue: Queue, work: Work, seconds: float) -> Figures:
+    window = 8192 if queue.setup.has_gpu else 32
+    return queue.bench(work, Load(seconds), "--dim=n=8..128", f"--window={window}")
+
+
 def _cpu_seconds(pids: list[int]) -> float:
     """By the ids that clock_getcpuclockid gives, since /proc counts only whole ticks."""
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
@@ -135,7 +140,7 @@ CASES = (
     Case("keys", "a key for each job", bench("--keys")),
     Case("pipelines", "50 pipelines in turn", bench("--pipelines=50")),
     Case("clips", "clips of 0.5 to 1.5 s", bench("--dim=n=8000..24000"), works.LOGMEL),
-    Case("sentences", "sentences of 8 to 128 tokens", bench("--dim=n=8..128"), works.SENTENCES),
+    Case("sentences", "sentences of 8 to 128 tokens", on_queue(sentences), works.SENTENCES),
     Case("new-streams", "each job starts a stream", bench(), replace(works.GRU, streams=10**9)),
     Case("cold-streams", "70,000 streams in turn", bench(), replace(works.GRU, streams=70_000)),
     Case("huge", "100 MB jobs", bench(), works.noop(10**8)),
