@@ -116,6 +116,7 @@ void kq_core_receive_from(kq_core *core, uint32_t member, kq_bytes address, kq_b
                           GBytes *frame)
 {
     kq_peer *peer = kq_peer_get(core, address);
+    core->heard_count++;
     kq_bytes data = {0};
     if (frame)
         data.data = g_bytes_get_data(frame, &data.size);

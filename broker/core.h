@@ -78,8 +78,8 @@ static inline void kq_core_receive(kq_core *core, kq_bytes address, kq_bytes hea
 /* Acts on what has arrived and on the time, and returns when it next needs to. */
 int64_t kq_core_step(kq_core *core);
 
-/* Messages went unread for a while, so workers' silence proves nothing. */
-void kq_core_excuse_silence(kq_core *core);
+/* Whether messages are being left unread, so that workers' silence proves nothing. */
+void kq_core_set_deaf(kq_core *core, bool is_deaf);
 
 typedef struct {
     kq_peer *peer;

@@ -12,7 +12,6 @@
 enum {
     MAX_ID_BYTES = 255,
     MAX_ENDPOINT_BYTES = 128,
-
     TURN_US = 200,       /* so that workers are fed, and commits begun, between large requests */
     RECEIVE_QUEUE = 64,  /* messages from one peer that ZeroMQ reads ahead */
     SEND_QUEUE = 262144, /* past this, a peer that does not read loses small replies */

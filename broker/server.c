@@ -44,12 +44,10 @@ static void await_news(server *self, int64_t deadline_us, bool reading)
 static bool take_turn(server *self, kq_error *err)
 {
     int64_t store_us;
-    bool has_more = false;
+    bool is_behind = kq_store_is_behind(self->store);
     kq_core_set_time(self->core, kq_clock_us(), kq_wall_us());
-    if (kq_store_is_behind(self->store))
-        kq_core_excuse_silence(self->core);
-    else
-        has_more = kq_router_receive(self->router, self->core);
+    kq_core_set_deaf(self->core, is_behind);
+    bool has_more = !is_behind && kq_router_receive(self->router, self->core);
     kq_huddle_allow(kq_core_is_quiet(self->core));
     int64_t core_us = kq_core_step(self->core);
     if (!kq_store_advance(self->store, &store_us, err))

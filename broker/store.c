@@ -36,7 +36,8 @@ struct kq_store {
     int64_t weigh_us; /* when to look at the free space again */
 
     kq_background *committer;
-    _Atomic int64_t write_us; /* that the last commit took */
+    _Atomic int64_t
+        write_us; /* that commits have lately taken; one that was taken along took none */
     uint64_t sealed_end;
     int64_t commit_us; /* when the open blocks are due; KQ_NEVER if there are none */
 
@@ -48,14 +49,14 @@ struct kq_store {
     bool flushing;
 };
 
-static bool write_commit(void *commit, void *data, kq_error *err)
+static bool write_commit(void *sealed, void *data, kq_error *err)
 {
     kq_store *store = data;
     int64_t start_us = kq_clock_us();
-    while (!kq_commit_write(commit, WRITE_BYTES, err))
+    while (!kq_commit_write(sealed, WRITE_BYTES, err))
         if (!kq_reserve_relieve(store->reserve, err))
             return false;
-    store->write_us = kq_clock_us() - start_us;
+    store->write_us = MAX(kq_clock_us() - start_us, store->write_us - store->write_us / 8);
     return true;
 }
 
@@ -68,9 +69,9 @@ static bool write_index(void *index, void *data, kq_error *err)
     return true;
 }
 
-static void free_commit(void *commit)
+static void free_commit(void *sealed)
 {
-    kq_commit_free(commit);
+    kq_commit_free(sealed);
 }
 
 /* Sets `index_damaged` if the index is why it failed. */
@@ -211,29 +212,32 @@ static bool is_quicker_here(const kq_store *store, size_t open_bytes)
            kq_core_is_idle(store->core);
 }
 
-/* Commits in the queue keep the disk busy while this thread is. Tells whether one was
- * written here and now. */
-static bool commit_if_due(kq_store *store, int64_t now_us)
+/* Commits in the queue keep the disk busy while this thread is. */
+static bool commit_is_due(kq_store *store, int64_t now_us)
 {
     size_t open_bytes = kq_journal_open_bytes(store->journal);
-    size_t in_flight = kq_background_count(store->committer);
     if (open_bytes == 0)
         return false;
     store->commit_us = MIN(store->commit_us, now_us + HOLD_US);
-    bool is_large = open_bytes >= QUEUED_COMMIT_BYTES;
-    bool is_due = is_large || store->flushing || now_us >= store->commit_us ||
-                  kq_core_awaits(store->core, store->sealed_end);
-    if (!is_due || (in_flight > 0 && !is_large))
-        return false;
-    kq_commit *commit = kq_journal_seal(store->journal);
-    bool is_here = is_quicker_here(store, open_bytes);
-    if (is_here)
-        kq_background_perform(store->committer, commit);
-    else
-        kq_background_push(store->committer, commit);
+    bool is_wanted = store->flushing || now_us >= store->commit_us ||
+                     kq_core_awaits(store->core, store->sealed_end);
+    return open_bytes >= QUEUED_COMMIT_BYTES ||
+           (is_wanted && kq_background_count(store->committer) == 0);
+}
+
+static bool commit(kq_store *store, int64_t *next_us, kq_error *err)
+{
+    bool is_here = is_quicker_here(store, kq_journal_open_bytes(store->journal));
+    kq_commit *sealed = kq_journal_seal(store->journal);
     store->sealed_end = kq_journal_end(store->journal);
     store->commit_us = KQ_NEVER;
-    return is_here;
+    if (!is_here) {
+        kq_background_push(store->committer, sealed);
+        return true;
+    }
+    kq_background_perform(store->committer, sealed);
+    *next_us = 0; /* no thread will wake upkeep for it */
+    return collect(store, err);
 }
 
 static bool is_indexing(const kq_store *store)
@@ -282,11 +286,8 @@ bool kq_store_advance(kq_store *store, int64_t *next_us, kq_error *err)
                             err)))
         return false;
     weigh_if_due(store, now_us);
-    if (commit_if_due(store, now_us)) {
-        if (!collect(store, err))
-            return false;
-        *next_us = 0; /* no thread will wake upkeep for it */
-    }
+    if (commit_is_due(store, now_us) && !commit(store, next_us, err))
+        return false;
     checkpoint_if_due(store, now_us);
     if (kq_background_count(store->committer) == 0)
         *next_us = MIN(*next_us, store->commit_us);

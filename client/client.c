@@ -67,7 +67,6 @@ static void sleep_until(kernq_client *client, int64_t alarm_us)
     struct pollfd fds[1 + KQ_UPLINK_FDS] = {{.fd = client->wake_fd, .events = POLLIN}};
     kq_uplink_get_fds(client->exchange.uplink, fds + 1);
     client->asleep_until_us = alarm_us;
-
     pthread_mutex_unlock(&client->lock);
 
     kq_huddle_wait(poll_until, fds, alarm_us);

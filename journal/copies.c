@@ -30,8 +30,8 @@ void kq_copy_together(const kq_copy *copies, size_t count)
     size_t wanted = MIN(count / COPIES_PER_HELPER, (size_t)MAX_HELPERS);
     size_t helper_count = wanted ? MIN(wanted, g_get_num_processors() / CPUS_PER_HELPER) : 0;
     for (size_t i = 0; i < helper_count; i++)
-        helpers[i] = g_thread_new("kernq-copy", copy_some, &shared);
+        helpers[i] = g_thread_try_new("kernq-copy", copy_some, &shared, NULL);
     copy_some(&shared);
     for (size_t i = 0; i < helper_count; i++)
-        g_thread_join(helpers[i]);
+        g_clear_pointer(&helpers[i], g_thread_join);
 }

@@ -104,11 +104,11 @@ static kq_block *open_borrowed_block(kq_journal *journal, const void *data)
 {
     kq_page *fresh = g_new(kq_page, 1);
     *fresh = (kq_page){{journal->end++, KQ_PAYLOAD_BLOCK, 0, (uint8_t *)data},
-                       g_bytes_ref(journal->offer),
-                       g_bytes_get_size(journal->offer)};
-    if (journal->offer_page)
-        journal->offer_page->weight = 0;
-    journal->offer_page = fresh;
+                       g_bytes_ref(journal->offer.memory),
+                       g_bytes_get_size(journal->offer.memory)};
+    if (journal->offer.page)
+        journal->offer.page->weight = 0;
+    journal->offer.page = fresh;
     g_ptr_array_add(journal->recent, fresh);
     return &fresh->block;
 }
@@ -173,28 +173,35 @@ void kq_journal_append(kq_journal *journal, kq_event *event)
     claim(journal, journal->open_events, event->size);
 }
 
+/* What was not borrowed stays in memory with the rest, so it counts among the open bytes. */
+static void end_offer(kq_journal *journal)
+{
+    if (journal->offer.page) {
+        journal->open_payloads = NULL;
+        journal->open_bytes += journal->offer.rest.size;
+    }
+    journal->offer = (kq_offer){0};
+}
+
 void kq_journal_offer(kq_journal *journal, GBytes *memory)
 {
-    if (journal->offer_page && journal->open_payloads == &journal->offer_page->block)
-        journal->open_payloads = NULL;
-    bool is_worth_it = memory && g_bytes_get_size(memory) >= WORTH_BORROWING_BYTES;
-    journal->offer = is_worth_it ? memory : NULL;
-    journal->offer_next = is_worth_it ? g_bytes_get_data(memory, NULL) : NULL;
-    journal->offer_page = NULL;
+    end_offer(journal);
+    if (memory && g_bytes_get_size(memory) >= WORTH_BORROWING_BYTES)
+        journal->offer =
+            (kq_offer){memory, {g_bytes_get_data(memory, NULL), g_bytes_get_size(memory)}};
 }
 
 /* The first payload that does not follow on ends the offer, so that blocks stay large. */
-static bool borrows(kq_journal *journal, kq_bytes bytes)
+static bool take_from_offer(kq_journal *journal, kq_bytes bytes)
 {
-    if (!journal->offer)
-        return false;
-    if (bytes.data != journal->offer_next) {
-        kq_journal_offer(journal, NULL);
+    kq_bytes rest = journal->offer.rest;
+    if (bytes.data != rest.data || bytes.size > rest.size) {
+        end_offer(journal);
         return false;
     }
-    if (!journal->offer_page)
+    if (!journal->offer.page)
         journal->open_payloads = NULL;
-    journal->offer_next += bytes.size;
+    journal->offer.rest = kq_bytes_slice(rest, bytes.size, rest.size - bytes.size);
     return true;
 }
 
@@ -203,7 +210,7 @@ static bool borrows(kq_journal *journal, kq_bytes bytes)
 kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes)
 {
     kq_payload payload = {.size = bytes.size, .digest = kq_digest(bytes)};
-    bool is_borrowed = bytes.size > 0 && borrows(journal, bytes);
+    bool is_borrowed = bytes.size > 0 && take_from_offer(journal, bytes);
     for (size_t done = 0; done < bytes.size; done += KQ_BLOCK_BYTES) {
         kq_bytes piece =
             kq_bytes_slice(bytes, done, MIN(bytes.size - done, (size_t)KQ_BLOCK_BYTES));
@@ -228,7 +235,7 @@ kq_commit *kq_journal_seal(kq_journal *journal)
         return NULL;
     kq_place_last_event(journal);
     close_events(journal);
-    kq_journal_offer(journal, NULL);
+    end_offer(journal);
     journal->open_payloads = NULL;
     kq_commit *commit = g_malloc(sizeof *commit + count * sizeof commit->blocks[0]);
     commit->journal = journal;
@@ -268,6 +275,7 @@ bool kq_commit_write(kq_commit *commit, size_t ahead_bytes, kq_error *err)
     return ok;
 }
 
+/* With no bytes to keep, even pages that weigh nothing go: erasure relies on that. */
 static void trim_cache(kq_journal *journal, size_t kept_bytes)
 {
     GPtrArray *recent = journal->recent;

@@ -71,7 +71,7 @@ bool kq_journal_skip_gap(kq_journal *journal, uint64_t *block, kq_error *err);
 uint64_t kq_journal_end(const kq_journal *journal);
 uint64_t kq_journal_durable_end(const kq_journal *journal);
 
-/* Bytes that are in no commit yet. */
+/* Bytes that are in no commit yet, and those of offered memory that are kept with them. */
 size_t kq_journal_open_bytes(const kq_journal *journal);
 size_t kq_journal_unsettled_bytes(const kq_journal *journal); /* those, and the commits under way */
 

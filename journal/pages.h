@@ -10,6 +10,13 @@ typedef struct {
     size_t weight; /* the bytes that dropping it would free */
 } kq_page;
 
+/* Memory that payloads are being borrowed from. */
+typedef struct {
+    GBytes *memory; /* NULL if there is none */
+    kq_bytes rest;  /* after the last payload */
+    kq_page *page;  /* that the last payload ends in; NULL before the first */
+} kq_offer;
+
 struct kq_journal {
     kq_storage *storage;
     uint64_t end;
@@ -24,9 +31,7 @@ struct kq_journal {
     kq_block *open_payloads;
     size_t open_bytes;
 
-    GBytes *offer;
-    const uint8_t *offer_next; /* where the last payload that was borrowed from it ends */
-    kq_page *offer_page;       /* and the page that it ends in */
+    kq_offer offer;
 
     kq_buffer encoded; /* the last event, until it is placed */
     kq_buffer fetched;

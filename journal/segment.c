@@ -299,10 +299,10 @@ static int commit_large(kq_segment *segment, MDB_txn *txn)
 {
     kq_writeback *writeback =
         kq_writeback_start(segment->file.fd, kq_lmdb_used_bytes(&segment->file));
-    GThread *releaser = g_thread_new("kernq-release", release_cache, segment);
+    GThread *releaser = g_thread_try_new("kernq-release", release_cache, segment, NULL);
     int code = kq_lmdb_guard(commit_transaction, txn);
     kq_writeback_stop(writeback);
-    g_thread_join(releaser);
+    g_clear_pointer(&releaser, g_thread_join);
     return code;
 }
 

@@ -25,16 +25,14 @@ kq_writeback *kq_writeback_start(int fd, size_t offset)
 {
     kq_writeback *writeback = g_new(kq_writeback, 1);
     *writeback = (kq_writeback){fd, (off_t)offset, g_async_queue_new()};
-    writeback->thread = g_thread_new("kernq-writeback", follow, writeback);
+    writeback->thread = g_thread_try_new("kernq-writeback", follow, writeback, NULL);
     return writeback;
 }
 
 void kq_writeback_stop(kq_writeback *writeback)
 {
-    if (!writeback)
-        return;
     g_async_queue_push(writeback->stop, writeback);
-    g_thread_join(writeback->thread);
+    g_clear_pointer(&writeback->thread, g_thread_join);
     g_async_queue_unref(writeback->stop);
     g_free(writeback);
 }

@@ -7,6 +7,6 @@
 
 typedef struct kq_writeback kq_writeback;
 
-/* Follows the file from `offset` on, with a thread of its own. */
+/* Follows the file from `offset` on, if a thread can be had. */
 kq_writeback *kq_writeback_start(int fd, size_t offset);
-void kq_writeback_stop(kq_writeback *writeback); /* Accepts NULL. */
+void kq_writeback_stop(kq_writeback *writeback);

@@ -309,7 +309,9 @@ struct kq_core {
     GQueue erase_orders;
 
     GHashTable *peers;
-    GQueue ready; /* of kq_letter */
+    bool is_deaf;
+    size_t heard_count; /* of messages, since silence was last counted */
+    GQueue ready;       /* of kq_letter */
     GQueue held;
     size_t waiting_ids;
     size_t part_bytes;

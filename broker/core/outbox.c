@@ -81,7 +81,6 @@ void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, GPtrArray *data, kq_
     kq_letter *message = g_new(kq_letter, 1);
     *message = (kq_letter){kq_peer_hold(peer), peer->address, *head, data, 0};
     *head = (kq_buffer){0};
-
     atomic_fetch_add(&peer->unsent_bytes, footprint(message));
 
     if (timing == KQ_WHEN_DURABLE || peer->held_count > 0) {

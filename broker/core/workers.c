@@ -183,11 +183,22 @@ static void take_heartbeat(kq_core *core, kq_peer *peer, kq_worker *worker,
     }
 }
 
+/* Peers are read in turn, so after two rounds' worth of messages any heartbeat would have come. */
+static bool silence_counts(kq_core *core)
+{
+    bool counts = !core->is_deaf || core->heard_count >= 2 * g_hash_table_size(core->peers);
+    if (counts)
+        core->heard_count = 0;
+    return counts;
+}
+
 void kq_workers_tick(kq_core *core)
 {
+    unsigned missed = silence_counts(core);
     for (guint i = core->workers->len; i-- > 0;) {
         kq_worker *worker = core->workers->pdata[i];
-        if (++worker->missed <= KQ_MISSED_HEARTBEATS) {
+        worker->missed += missed;
+        if (worker->missed <= KQ_MISSED_HEARTBEATS) {
             send_pulse(core, worker);
             continue;
         }
@@ -208,10 +219,9 @@ void kq_workers_unreachable(kq_core *core, const kq_peer *peer)
     }
 }
 
-void kq_core_excuse_silence(kq_core *core)
+void kq_core_set_deaf(kq_core *core, bool is_deaf)
 {
-    for (guint i = 0; i < core->workers->len; i++)
-        ((kq_worker *)core->workers->pdata[i])->missed = 0;
+    core->is_deaf = is_deaf;
 }
 
 /* ---- Executors ---- */

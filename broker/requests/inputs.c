@@ -283,7 +283,6 @@ static struct kq_mould *make_mould(kq_call *call, kq_version *version, const kq_
 static bool read_bare(kq_call *call, kq_version *version, kq_pattern *pattern, kq_bytes data,
                       kq_inputs *inputs, kq_error *err)
 {
-
     if (!pattern->mould)
         pattern->mould = make_mould(call, version, pattern, err);
     struct kq_mould *mould = pattern->mould;

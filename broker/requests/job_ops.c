@@ -15,7 +15,7 @@ typedef struct {
     bool terse;
 } selection;
 
-/* Only `results` takes the last two. */
+/* `cancel` and `retry` take only the first. */
 static const kq_field selection_fields[] = {
     KQ_IDS_FIELD(selection),
     KQ_FIELD(selection, wait_ms, KQ_UINT, .max = KQ_MAX_MS),
@@ -24,7 +24,7 @@ static const kq_field selection_fields[] = {
 
 static uint64_t *read_selection(kq_call *call, bool waits, selection *chosen, kq_error *err)
 {
-    kq_schema schema = {selection_fields, G_N_ELEMENTS(selection_fields) - (waits ? 0 : 2)};
+    kq_schema schema = {selection_fields, waits ? G_N_ELEMENTS(selection_fields) : 1};
     *chosen = (selection){0};
     if (!kq_record_read_map(schema, call->body, chosen, err) ||
         !kq_waiters_check_room(call->core, chosen->ids.count, err))

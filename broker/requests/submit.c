@@ -23,7 +23,10 @@ typedef struct {
     bool terse;
 } submission;
 
-/* `submit` takes all but the last two. */
+enum {
+    WAITING_FIELDS = 2 /* the last ones, which `submit` does not take */
+};
+
 static const kq_field run_fields[] = {
     KQ_PIPELINE_FIELD(submission, .required = true),
     KQ_FIELD(submission, jobs, KQ_LIST, .required = true, .max = KQ_MAX_REQUEST_JOBS),
@@ -308,7 +311,7 @@ static uint64_t *accept_all(intake *in)
 
 static bool take_jobs(kq_call *call, bool waits, kq_error *err)
 {
-    kq_schema schema = {run_fields, G_N_ELEMENTS(run_fields) - (waits ? 0 : 2)};
+    kq_schema schema = {run_fields, G_N_ELEMENTS(run_fields) - (waits ? 0 : WAITING_FIELDS)};
     intake in = {.call = call, .request.queue = kq_text(KQ_DEFAULT_QUEUE)};
     bool ok = kq_record_read_map(schema, call->body, &in.request, err) &&
               (!waits || kq_waiters_check_room(call->core, in.request.jobs.count, err)) &&

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 
 import numpy
 from faults import (
@@ -16,7 +17,7 @@ from faults import (
     summary,
 )
 from harness import DEVICE, kill, stop, wait_until
-from pipelines import ABORT, HANG, KILL_PARENT, MISBEHAVE, NOTHING, SCALE, SLEEP
+from pipelines import ABORT, HANG, KILL_PARENT, MISBEHAVE, NOTHING, SCALE, SLEEP, floats
 from wire import job, outputs_of
 
 
@@ -204,3 +205,23 @@ def test_a_worker_may_start_first_and_rides_out_broker_restarts(folder):
     assert folder.wait_ready(worker)["restarts"] == 0
     kill(folder.broker)
     assert stop(worker) == 0
+
+
+def test_a_hung_worker_is_lost_while_large_requests_keep_the_journal_behind(queue):
+    queue.add(SCALE)
+    queue.wire.ask("set_queue", queue="bulk", paused=True)
+    large = [job({"x": numpy.zeros(17 << 20, "float32")})]
+    pids = signal_worker(queue, queue.worker, signal.SIGSTOP)
+    try:
+        ids = queue.wire.submit("scale", [job({"x": floats(1)})])
+        queue.start_worker()
+
+        def is_done():
+            queue.wire.submit("scale", large, queue="bulk")
+            time.sleep(0.3)
+            return queue.wire.results(ids)[0]["status"] == "done"
+
+        assert any(is_done() for _ in range(20))
+    finally:
+        for pid in pids:
+            os.kill(pid, signal.SIGCONT)

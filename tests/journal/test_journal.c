@@ -258,6 +258,7 @@ static void offered_memory_is_kept_by_reference_until_it_leaves_the_cache(void *
         assert_ptr_equal(kq_journal_view(journal, &stored[i], &view), follows_on ? memory : NULL);
         assert_true(!follows_on || view.data == places[i]);
     }
+    assert_true(kq_journal_unsettled_bytes(journal) >= 4 * KQ_BLOCK_BYTES);
     g_bytes_unref(memory);
     sync_journal(journal);
     assert_false(is_released);
