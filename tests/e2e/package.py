@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 from harness import DEADLINE_S, KERNQ
@@ -28,7 +29,11 @@ ADD = {
 def start_python(queue, *arguments):
     return subprocess.Popen(
         [sys.executable, *arguments],
-        env={**queue.environment, "PYTHONPATH": str(BUILT), "PYTHONUNBUFFERED": "1"},
+        env={
+            **queue.environment,
+            "PYTHONPATH": str(Path(kernq.__file__).parents[1]),
+            "PYTHONUNBUFFERED": "1",
+        },
         cwd=queue.scratch,
         stdout=subprocess.PIPE,
         text=True,

@@ -8,11 +8,12 @@ import signal
 import subprocess
 import time
 
+import msgpack
 import numpy
 import pytest
 from harness import KERNQ, Queue, kill, stop, wait_until
 from pipelines import SCALE, TOTAL
-from wire import Refused, job, outputs_of
+from wire import DEADLINE_S, Refused, array_of, job, outputs_of
 
 FAULTY_DISK = KERNQ.parent / "tests/e2e/libfaultydisk.so"
 needs_faulty_disk = pytest.mark.skipif(not FAULTY_DISK.exists(), reason=f"needs {FAULTY_DISK}")
@@ -128,6 +129,35 @@ def test_nothing_acknowledged_is_lost_whichever_call_fails(folder, fault):
             break
         shutil.rmtree(scratch)
     assert number > 20 and list(trial.gone.values()) == ["pruned", "erased"]
+
+
+@needs_faulty_disk
+@pytest.mark.parametrize("number", range(38, 54, 3))
+def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, number):
+    """Slow syncs let the requests, each a commit of its own, queue up."""
+    endpoint = f"ipc://{folder.scratch}/shared.sock"
+    trial = Trial(Queue(folder.scratch), endpoint, delay_ms=10, fail=f"cut:{number}")
+    trial.broker.stdout.readline()
+    trial.ask("add_pipeline", definition=json.dumps(SCALE))
+    inputs = numpy.arange(64 * 10 * 60_000, dtype="float32").reshape(64, 10, -1)
+    like = [{"name": "x", "dtype": "float32", "shape": [inputs.shape[2]]}]
+    for ref, data in enumerate(inputs):
+        head = {"op": "submit", "ref": ref, "pipeline": "scale", "like": like, "jobs": [{}] * 10}
+        trial.wire.socket.send_multipart([msgpack.packb(head), data])
+    assert trial.broker.wait(DEADLINE_S) == -signal.SIGKILL
+    accepted = {}
+    while trial.wire.socket.poll(100):
+        reply = trial.wire.receive()
+        accepted.update(zip(reply["ids"], inputs[reply["ref"]], strict=True))
+    trial.cut_power(trial.queue.dir.stat().st_ino, folder.scratch / "after")
+    trial.queue.close()
+    assert 0 < len(accepted) < 640
+
+    folder.dir = folder.scratch / "after"
+    folder.start_broker("--dir", folder.dir, "--listen", endpoint)
+    wire = folder.connect(endpoint)
+    for id, x in accepted.items():
+        assert numpy.array_equal(array_of(wire.ask("inputs", id=id)["inputs"]["x"]), x)
 
 
 @needs_faulty_disk

@@ -1,5 +1,6 @@
 """Pruning and erasure, and what must outlive them."""
 
+import contextlib
 import os
 import random
 
@@ -32,7 +33,9 @@ def rebuild_index(queue):
 
 
 def folder_bytes(queue):
-    return sum(path.stat().st_size for path in (queue.dir / "journal").iterdir())
+    while True:
+        with contextlib.suppress(FileNotFoundError):  # pruning took a file meanwhile
+            return sum(path.stat().st_size for path in (queue.dir / "journal").iterdir())
 
 
 def test_a_few_old_jobs_do_not_pin_the_journal(folder):
