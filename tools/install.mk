@@ -4,7 +4,7 @@ DEPLOY_FILES := $(shell find tools/deploy -type f)
 EXAMPLE_PROGRAMS := examples/producer.c examples/service.py
 HEADERS := client/kernq.h kernels/kernq_plugin.h
 INSTALL_SOURCES := $(PRODUCTS) $(HEADERS) $(DEPLOY_FILES) $(EXAMPLE_PROGRAMS) client/kernq.pc.in \
-	README.md CHANGELOG.md $(wildcard docs/*.md) tools/install.mk
+	README.md CHANGELOG.md $(wildcard docs/*) tools/install.mk
 
 # Installs what a command prints: $(call install_output,COMMAND,FILE)
 install_output = $(1) >$(BUILD)/output.$$$$ && install -D -m 644 $(BUILD)/output.$$$$ "$(2)" && \
@@ -19,7 +19,7 @@ install -D -t "$(1)/lib/kernq" $(BACKENDS)
 install -D -m 644 -t "$(1)/include" $(HEADERS)
 install -D -m 644 -t "$(1)/share/kernq/examples" $(EXAMPLES) $(EXAMPLE_PROGRAMS)
 install -D -m 644 -t "$(1)/share/doc/kernq" README.md CHANGELOG.md
-install -D -m 644 -t "$(1)/share/doc/kernq/docs" docs/*.md
+install -D -m 644 -t "$(1)/share/doc/kernq/docs" docs/*
 for file in $(DEPLOY_FILES:tools/%=%); do \
 	install -D -m 644 tools/$$file "$(1)/share/kernq/$$file" || exit; done
 umask 022 && $(BUILD)/kernq manual "$(1)/share/man/man1"
