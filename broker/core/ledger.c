@@ -474,6 +474,8 @@ void kq_ledger_forget_producers(kq_ledger *ledger, int64_t before_us)
 uint64_t kq_ledger_retry(kq_ledger *ledger, uint64_t id)
 {
     kq_ledger_name room;
+    if (!kq_ledger_job(ledger, id).is_retried)
+        return 0;
     return get_number(ledger, number_key(&room, RETRIES, id));
 }
 

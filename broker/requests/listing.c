@@ -24,6 +24,7 @@ typedef struct {
     bool unretried;
     bool oldest_first;
     bool ids_only;
+    bool brief;
     uint64_t limit;
     uint64_t cursor;
 
@@ -45,6 +46,7 @@ static const kq_field query_fields[] = {
     KQ_FIELD(query, unretried, KQ_FLAG),
     KQ_FIELD(query, oldest_first, KQ_FLAG),
     KQ_FIELD(query, ids_only, KQ_FLAG),
+    KQ_FIELD(query, brief, KQ_FLAG),
     KQ_FIELD(query, limit, KQ_UINT, .min = 1, .max = KQ_MAX_REQUEST_JOBS),
     KQ_FIELD(query, cursor, KQ_UINT, .min = 1),
 };
@@ -129,6 +131,10 @@ static bool consider(kq_call *call, query *asked, uint64_t id, kq_collection *li
         return true;
     }
     kq_collection map = kq_begin_map(kq_item(list));
+    if (asked->brief) {
+        kq_identify_job(call, &event.accepted, &map);
+        return true;
+    }
     asked->search.effort_left -= EFFORT_PER_READ;
     return kq_summarise_job(call, &event, &map, err);
 }

@@ -3,6 +3,7 @@
 #include "broker/core/jobs.h"
 #include "broker/requests/events.h"
 #include "broker/requests/reasons.h"
+#include "broker/requests/scope.h"
 
 static void summarise_unfinished(kq_core *core, const kq_job *job, kq_collection *map)
 {
@@ -32,7 +33,16 @@ bool kq_summarise_job(const kq_call *call, const kq_event *accepted, kq_collecti
     kq_pack_uint(kq_key(map, "attempts"), outcome.finished.attempts);
     kq_put_span_ms(map, "elapsed_ms", outcome.time_us - accepted->time_us);
     kq_put_text(map, "error", outcome.finished.error);
-    if (entry.status != KQ_DONE)
-        kq_put_nonzero(map, "retried_as", kq_ledger_retry(core->ledger, id));
+    kq_put_nonzero(map, "retried_as", kq_ledger_retry(core->ledger, id));
     return true;
+}
+
+void kq_identify_job(const kq_call *call, const kq_accepted_event *job, kq_collection *map)
+{
+    const kq_core *core = call->core;
+    const kq_version *version = core->versions->pdata[job->version];
+    kq_pack_uint(kq_key(map, "id"), job->id);
+    kq_pack_string(kq_key(map, "pipeline"), version->signature->name);
+    kq_put_text(map, "key", kq_scope_unqualify(call->caller.peer, job->key));
+    kq_put_nonzero(map, "retried_as", kq_ledger_retry(core->ledger, job->id));
 }

@@ -107,6 +107,18 @@ def test_a_resend_after_a_restart_adds_no_job(broker):
     assert broker.status()["jobs"]["queued"] == 2
 
 
+def test_a_brief_listing_is_a_part_of_the_full_one(broker):
+    broker.add(SCALE)
+    cancelled, _ = broker.wire.submit("scale", [GOOD | {"key": "first"}, GOOD])
+    broker.wire.ask("cancel", ids=[cancelled])
+    broker.wire.ask("retry", ids=[cancelled])
+    kept = {"id", "pipeline", "key", "retried_as"}
+    brief = broker.wire.ask("jobs", brief=True)["jobs"]
+    full = broker.wire.ask("jobs")["jobs"]
+    assert brief == [{name: job[name] for name in kept & job.keys()} for job in full]
+    assert brief[-1].keys() == kept
+
+
 def test_a_request_may_come_in_parts(queue):
     queue.add(SCALE)
     whole = run_request(ref="big")

@@ -12,7 +12,7 @@
 #include "tools/cli/save.h"
 
 enum {
-    PAGE_JOBS = 1024
+    PAGE_JOBS = 4096
 };
 
 typedef struct {
@@ -79,7 +79,7 @@ static bool find_jobs(collector *self, kq_error *err)
 {
     const char *group = self->options->group;
     kq_job_query query = {
-        .group = group, .pipeline = self->options->pipeline, .oldest_first = true};
+        .group = group, .pipeline = self->options->pipeline, .oldest_first = true, .brief = true};
     if (!kq_cli_list_jobs(self->cli, &query, note_job, self, err))
         return false;
     if (self->has_several_pipelines)

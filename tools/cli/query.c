@@ -59,6 +59,7 @@ static void pack_query(kq_collection *request, const kq_job_query *query, uint64
     kq_pack_bool(kq_key(request, "unretried"), query->unretried);
     kq_pack_bool(kq_key(request, "oldest_first"), query->oldest_first);
     kq_pack_bool(kq_key(request, "ids_only"), query->ids_only);
+    kq_pack_bool(kq_key(request, "brief"), query->brief);
     kq_pack_uint(kq_key(request, "limit"), limit);
     kq_put_nonzero(request, "cursor", query->cursor);
 }

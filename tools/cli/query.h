@@ -15,6 +15,7 @@ typedef struct {
     bool unretried;
     bool oldest_first;
     bool ids_only;
+    bool brief;
     uint64_t limit;
     uint64_t cursor;
 } kq_job_query;
