@@ -32,7 +32,11 @@ KQ_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-po
 KQ_LDFLAGS += -fsanitize=$(SANITIZE)
 endif
 
-COMPILE = $(CC) $(KQ_CPPFLAGS) $(CPPFLAGS) $(KQ_CFLAGS) $(CFLAGS)
+# GCC on x86 clears structs with `rep stos`, whose start-up costs the broker a seventh of its time.
+TUNING := -mstringop-strategy=libcall
+TUNING := $(shell $(CC) $(TUNING) -E -x c /dev/null >/dev/null 2>&1 && echo $(TUNING))
+
+COMPILE = $(CC) $(KQ_CPPFLAGS) $(CPPFLAGS) $(KQ_CFLAGS) $(TUNING) $(CFLAGS)
 LINK = $(CC) $(KQ_LDFLAGS) $(LDFLAGS)
 
 # Debian's and Ubuntu's names.

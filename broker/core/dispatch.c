@@ -120,9 +120,7 @@ static void take_from(filler *fill, const kq_lane_key *key, size_t count)
         kq_job *job = kq_lanes_first(fill->core, key);
         if (!job || fill->data.size + lease->result_bytes >= KQ_LEASE_BYTES)
             break;
-        if (job->lane_link.next)
-            kq_job_prefetch(
-                (const kq_job *)((char *)job->lane_link.next - offsetof(kq_job, lane_link)));
+        kq_job_prefetch(KQ_JOB_OF(job->lane_link.next, lane_link));
         take_job(fill, job);
     }
     kq_lanes_rerank(fill->core, key);

@@ -73,7 +73,7 @@ bool kq_job_is_held(const kq_core *core, const kq_job *job)
 static void offer(kq_core *core, kq_job *job)
 {
     if (job->stream)
-        kq_stream_stir(core, job->stream);
+        kq_stream_offer(core, job);
     else if (!job->lane && !kq_job_is_held(core, job))
         kq_lanes_add(core, job);
 }

@@ -60,10 +60,14 @@ void kq_jobs_clear(kq_core *core);
 /* The unfinished jobs by rising id. Release with g_ptr_array_unref. */
 GPtrArray *kq_jobs_sorted(const kq_core *core);
 
+/* The job that holds the link, or NULL for NULL, found without touching its memory. */
+#define KQ_JOB_OF(link, member)                                                                    \
+    ((link) ? (kq_job *)((char *)(link)-offsetof(kq_job, member)) : NULL)
+
 /* A job has mostly left the cache by the time that its turn comes. Accepts NULL. */
 static inline void kq_job_prefetch(const kq_job *job)
 {
     const size_t line_bytes = 64;
-    for (size_t offset = 0; job && offset < sizeof *job; offset += line_bytes)
-        __builtin_prefetch((const char *)job + offset);
+    for (size_t offset = 0; job && offset < sizeof *job + line_bytes; offset += line_bytes)
+        __builtin_prefetch((const char *)job + MIN(offset, sizeof *job - 1));
 }

@@ -74,7 +74,7 @@ void kq_stream_break(kq_core *core, kq_stream *stream)
 
 static kq_job *next_job(const kq_stream *stream)
 {
-    return stream->cursor ? stream->cursor->data : NULL;
+    return KQ_JOB_OF(stream->cursor, stream_link);
 }
 
 static void withdraw_offer(kq_core *core, kq_stream *stream)
@@ -111,6 +111,12 @@ void kq_stream_remove_job(kq_core *core, kq_job *job)
     g_queue_unlink(&stream->jobs, &job->stream_link);
     stream->rerun_count -= job->is_rerun;
     kq_stream_stir(core, stream);
+}
+
+void kq_stream_offer(kq_core *core, kq_job *job)
+{
+    if (job->stream->cursor == &job->stream_link)
+        kq_stream_stir(core, job->stream);
 }
 
 void kq_stream_route(const kq_job *job, kq_route *route)
@@ -295,6 +301,8 @@ bool kq_stream_dispatch(kq_core *core, kq_job *job, kq_worker *worker, kq_order 
     }
     stream->cursor = stream->cursor->next;
     kq_job *next = next_job(stream);
+    if (next)
+        kq_job_prefetch(KQ_JOB_OF(next->stream_link.next, stream_link));
     if (!stream->leaving && may_run(core, next) && next->form->version == job->form->version &&
         !restarts_state(core, next))
         kq_lanes_add(core, next);

@@ -24,6 +24,9 @@ void kq_streams_review(kq_core *core);
 void kq_stream_add_job(kq_core *core, kq_stream *stream, kq_job *job, bool first);
 void kq_stream_remove_job(kq_core *core, kq_job *job);
 
+/* The job may have become ready, which matters only once it is the stream's next. */
+void kq_stream_offer(kq_core *core, kq_job *job);
+
 static inline bool kq_stream_is_first(const kq_job *job)
 {
     return job->stream->jobs.head == &job->stream_link;
