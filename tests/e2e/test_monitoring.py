@@ -88,7 +88,8 @@ def test_top_prints_its_figures_for_programs(queue):
 def test_top_in_a_terminal(queue):
     def tmux(*arguments, check=True):
         command = ["tmux", "-u", "-f", "/dev/null", "-S", queue.scratch / "tmux", *arguments]
-        environment = {**queue.environment, "LC_ALL": "C.UTF-8"}
+        stale_size = {"COLUMNS": "80", "LINES": "24"}
+        environment = {**queue.environment, **stale_size, "LC_ALL": "C.UTF-8"}
         return subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=check)
 
     def shows(pattern):

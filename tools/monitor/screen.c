@@ -43,6 +43,8 @@ bool kq_screen_open(kq_error *err)
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
         return kq_fail(err, KQ_ERR_INVALID, "top needs a terminal; --json prints its figures");
     setlocale(LC_CTYPE, "");
+    g_unsetenv("COLUMNS"); /* ncurses would prefer these to the window, even once it is resized */
+    g_unsetenv("LINES");
     screen = newterm(NULL, stdout, stdin);
     if (!screen)
         return kq_fail(err, KQ_ERR_INVALID, "this terminal is not known; try TERM=xterm");
