@@ -78,6 +78,13 @@ def test_old_opsets_keep_their_meaning(tmp_path):
         assert pipeline.run(np.ones((2, 2), "float32"))[0].tolist() == [[[0.25] * 2] * 2]
 
 
+def test_a_model_is_a_workload_for_bench(running):
+    path = save(shifting_model(), running.scratch / "shift.onnx")
+    options = ["--jobs", 100, "--tolerance", 0, "--connect", running.endpoint]
+    report = running.json("bench", path, *options)
+    assert (report["workload"], report["jobs"]) == ("shift", 100) and report["recomputed"] > 0
+
+
 def test_options_give_a_model_its_maximum_padding_and_state(running):
     nodes = [node("ReduceSum", "x:0 axes", "sum"), node("Add", "sum total", "next")]
     nodes += [node("Shape", "x:0", "shape"), node("Neg", "next", "y")]
