@@ -4,10 +4,11 @@ import contextlib
 import os
 import random
 
+import msgpack
 import numpy
 import pytest
 from harness import stop, wait_until
-from pipelines import SCALE, TOTAL, floats
+from pipelines import SCALE, TOTAL, floats, identity
 from wire import Refused, job, outputs_of
 
 YEAR_MS = 365 * 86_400_000
@@ -220,6 +221,27 @@ def test_erasure_leaves_no_trace_in_any_file_and_the_rest_replays(folder):
     assert folder.wire.results([r["id"] for r in (*others, neighbour)]) == [*others, neighbour]
     assert folder.json("replay")["identical"] == 141
     assert [entry["stream"] for entry in folder.wire.ask("streams")["streams"]] == ["bob"]
+
+
+def test_erasure_takes_one_job_out_of_a_frame_that_the_journal_keeps_by_reference(queue):
+    queue.add(identity("int32", [256]))
+    data = numpy.random.default_rng(2).integers(2**31, size=(1000, 256), dtype="int32")
+    like = [{"name": "x", "dtype": "int32", "shape": [256]}]
+    head = {"op": "submit", "ref": "r", "pipeline": "identity", "like": like}
+    jobs = [{}] * 500 + [{"delay_ms": 1000}] * 500
+    queue.wire.socket.send_multipart([msgpack.packb(head | {"jobs": jobs}), data.tobytes()])
+    ids = queue.wire.reply("r")["ids"]
+    queue.wire.wait(ids[:500])
+
+    private = ids.pop(250)
+    assert files_with(queue, data[250].tobytes())
+    queue.cli("erase", private)
+    assert files_with(queue, data[250].tobytes()) == set()
+    assert statuses(queue, [private]) == ["erased"]
+    outputs = [outputs_of(result)["y"] for result in queue.wire.wait(ids)]
+    assert numpy.array_equal(outputs, numpy.delete(data, 250, axis=0))
+    rebuild_index(queue)
+    assert queue.json("replay")["identical"] == len(ids)
 
 
 def test_erasure_takes_retries_along_and_refuses_what_others_need(queue):

@@ -138,6 +138,7 @@ static void add_conversations(GPtrArray *seeds)
          ","
          "'shape':[1]}],'jobs':[{'stream':'t','key':'j'},{'stream':'t'}]}........",
          "{'op':'results','ids':[1,1,2],'terse':true}", "{'op':'jobs'}"},
+        {"{'op':'jobs','brief':true,'group':'g'}", "{'op':'job','id':1}", "{'op':'events'}"},
         {"{'op':'pipelines'}", "{'op':'use_pipeline','pipeline':'p'}",
          "{'op':'set_queue','queue':'q','paused':true}"},
         {"{'op':'part','offset':0,'total':9,'data':'#abc'}", "{'op':'pipeline','pipeline':'p'}",
