@@ -37,7 +37,7 @@ include tests/fuzz/build.mk
 
 SANITIZED := $(BUILD)/sanitized
 
-.PHONY: test test-programs run-tests lint run-lint format-check python-check
+.PHONY: test test-programs run-tests lint-deps lint run-lint format-check python-check
 test:
 	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(DIST_DEPS)
 	@$(MAKE) run-tests
@@ -71,8 +71,10 @@ test-threads:
 		$(PYTHON) -m pytest -q $(THREADED_SUITES:%=tests/e2e/test_%.py) || failed=1; \
 		! grep -hs . $(THREADED)/report.* && test -z "$$failed"
 
-lint:
+lint-deps:
 	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) $(DIST_DEPS) $(LINT_DEPS)
+
+lint: lint-deps
 	@$(MAKE) run-lint
 
 C_FILES = $(shell find common journal kernels broker worker client tools tests examples \
