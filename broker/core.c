@@ -83,7 +83,7 @@ void kq_core_start(kq_core *core, int64_t clock_us, int64_t wall_us)
     core->progress_us = core->now_us;
     kq_emit(core, &(kq_event){KQ_EVENT_EPOCH, .epoch.number = core->totals.epoch + 1});
 
-    g_autoptr(GPtrArray) jobs = kq_jobs_sorted(core);
+    g_autoptr(GPtrArray) jobs = kq_roster_list(&core->jobs);
     for (guint i = 0; i < jobs->len; i++) {
         kq_job *job = jobs->pdata[i];
         if (job->running)
@@ -99,12 +99,12 @@ void kq_core_start_viewing(kq_core *core)
     const kq_totals *totals = &core->totals;
     core->wall_us = core->options.horizon.wall_us ? core->options.horizon.wall_us : totals->wall_us;
     core->now_us = totals->time_us + MAX(core->wall_us - totals->wall_us, 0);
-    GHashTableIter iterator;
-    kq_job *job;
-    g_hash_table_iter_init(&iterator, core->jobs);
-    while (g_hash_table_iter_next(&iterator, (void **)&job, NULL))
+    g_autoptr(GPtrArray) jobs = kq_roster_list(&core->jobs);
+    for (guint i = 0; i < jobs->len; i++) {
+        kq_job *job = jobs->pdata[i];
         if (job->has_parents)
             kq_job_admit(core, job);
+    }
 }
 
 void kq_core_stop(kq_core *core)
@@ -184,18 +184,18 @@ int64_t kq_core_time_us(const kq_core *core)
 
 bool kq_core_is_quiet(const kq_core *core)
 {
-    return g_hash_table_size(core->jobs) + core->held.length <= KQ_HUDDLE_JOBS &&
+    return core->jobs.count + core->held.length <= KQ_HUDDLE_JOBS &&
            core->queued_bytes + kq_journal_unsettled_bytes(core->journal) <= KQ_HUDDLE_BYTES;
 }
 
 bool kq_core_is_idle(const kq_core *core)
 {
-    return g_hash_table_size(core->jobs) == 0;
+    return core->jobs.count == 0;
 }
 
 uint64_t kq_core_activity(const kq_core *core)
 {
-    return 2 * core->totals.last_id - g_hash_table_size(core->jobs);
+    return 2 * core->totals.last_id - core->jobs.count;
 }
 
 void kq_core_restate(kq_core *core)

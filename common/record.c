@@ -3,7 +3,7 @@
 #include <glib.h>
 #include <inttypes.h>
 
-#include "common/pack.h"
+#include "common/row.h"
 
 static bool in_bounds(const kq_field *field, uint64_t number, const char *unit, kq_error *err)
 {
@@ -148,69 +148,9 @@ bool kq_record_read_row(kq_schema schema, kq_list row, void *record, kq_error *e
     return true;
 }
 
-static bool is_set(const kq_field *field, const void *record)
+/* Being cold keeps it from being unrolled, which gains nothing with an unknown schema. */
+__attribute__((cold)) void kq_record_write_row(kq_schema schema, uint64_t tag, const void *record,
+                                               kq_buffer *out)
 {
-    const void *member = (const char *)record + field->offset;
-    if (field->type == KQ_FLAG)
-        return *(const bool *)member;
-    if (field->type == KQ_STRING || field->type == KQ_BINARY)
-        return ((const kq_bytes *)member)->data != NULL;
-    return *(const uint64_t *)member != 0;
-}
-
-enum {
-    MAX_NUMBER_BYTES = 9 /* nor is any header longer */
-};
-
-static size_t most_bytes(const kq_field *field, const void *record)
-{
-    const kq_bytes *member = (const void *)((const char *)record + field->offset);
-    return MAX_NUMBER_BYTES +
-           (field->type == KQ_STRING || field->type == KQ_BINARY ? member->size : 0);
-}
-
-static int write_in_reserve(void *cursor, const char *data, size_t size)
-{
-    *(char **)cursor = mempcpy(*(char **)cursor, data, size);
-    return 0;
-}
-
-static void write_field(const kq_field *field, const void *record, msgpack_packer *packer)
-{
-    const void *member = (const char *)record + field->offset;
-    const kq_bytes *bytes = member;
-    if (field->type == KQ_UINT)
-        msgpack_pack_uint64(packer, *(const uint64_t *)member);
-    else if (field->type == KQ_INT)
-        msgpack_pack_int64(packer, *(const int64_t *)member);
-    else if (field->type == KQ_FLAG)
-        is_set(field, record) ? msgpack_pack_true(packer) : msgpack_pack_false(packer);
-    else if (!is_set(field, record))
-        msgpack_pack_nil(packer);
-    else if (field->type == KQ_STRING)
-        msgpack_pack_str_with_body(packer, bytes->data, bytes->size);
-    else
-        msgpack_pack_bin_with_body(packer, bytes->data, bytes->size);
-}
-
-/* Every job passes through here twice. Inlined whole, the packers keep their place in a register.
- */
-__attribute__((flatten)) void kq_record_write_row(kq_schema schema, uint64_t tag,
-                                                  const void *record, kq_buffer *out)
-{
-    size_t count = schema.count;
-    while (count > 0 && !is_set(&schema.fields[count - 1], record))
-        count--;
-    size_t room = 2 * MAX_NUMBER_BYTES;
-    for (size_t i = 0; i < count; i++)
-        room += most_bytes(&schema.fields[i], record);
-    kq_buffer_reserve(out, room);
-
-    char *cursor = out->data + out->size;
-    msgpack_packer packer = {&cursor, write_in_reserve};
-    msgpack_pack_array(&packer, 1 + count);
-    msgpack_pack_uint64(&packer, tag);
-    for (size_t i = 0; i < count; i++)
-        write_field(&schema.fields[i], record, &packer);
-    out->size = cursor - out->data;
+    kq_row_write(schema, tag, record, out);
 }

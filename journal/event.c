@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "common/record.h"
+#include "common/row.h"
 
 /* The order of the fields is the format. A new field goes last, and 0 must be its old meaning. */
 // NOLINTBEGIN(bugprone-macro-parentheses): member designators cannot take them
@@ -223,9 +223,14 @@ uint64_t kq_event_job(const kq_event *event)
     }
 }
 
-void kq_event_encode(const kq_event *event, kq_buffer *out)
+__attribute__((flatten)) void kq_event_encode(const kq_event *event, kq_buffer *out)
 {
-    kq_record_write_row(types[event->type].schema, event->type, event, out);
+    if (event->type == KQ_EVENT_ACCEPTED)
+        kq_row_write(KQ_SCHEMA(accepted_fields), KQ_EVENT_ACCEPTED, event, out);
+    else if (event->type == KQ_EVENT_FINISHED)
+        kq_row_write(KQ_SCHEMA(finished_fields), KQ_EVENT_FINISHED, event, out);
+    else
+        kq_record_write_row(types[event->type].schema, event->type, event, out);
 }
 
 bool kq_event_decode(kq_event *event, kq_bytes bytes, kq_unpacker *unpacker, kq_error *err)

@@ -54,7 +54,7 @@ static kq_job *enter_job(kq_core *core, const kq_event *event, kq_error *err)
         kq_job_extend(job)->not_before_us = event->time_us + (int64_t)accepted->delay_ms * KQ_MS;
     if (accepted->deadline_ms)
         kq_job_extend(job)->deadline_us = event->time_us + (int64_t)accepted->deadline_ms * KQ_MS;
-    g_hash_table_add(core->jobs, job);
+    kq_roster_add(&core->jobs, job->id, job);
     job->queue->job_count++;
     core->queued_bytes += job->inputs.size;
     core->owed_bytes += kq_form_owed_bytes(job->form);
@@ -175,7 +175,7 @@ static void retire_job(kq_core *core, kq_job *job, const kq_event *finished)
     core->owed_bytes -= kq_form_owed_bytes(job->form);
     release_parents(core, job, finished);
     kq_job_announce(core, job, status);
-    g_hash_table_remove(core->jobs, job);
+    kq_roster_remove(&core->jobs, job->id);
     kq_job_free(core, job);
 }
 

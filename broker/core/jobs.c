@@ -238,7 +238,7 @@ bool kq_job_read_acceptance(kq_core *core, uint64_t id, kq_event *accepted, kq_e
 void kq_jobs_init(kq_core *core)
 {
     GDestroyNotify free_list = (GDestroyNotify)g_ptr_array_unref;
-    core->jobs = g_hash_table_new(g_int64_hash, g_int64_equal);
+    kq_roster_init(&core->jobs);
     core->successes = g_new0(kq_success, KQ_RECENT_SUCCESSES);
     core->children = g_hash_table_new_full(NULL, NULL, NULL, free_list);
     core->watchers = g_hash_table_new_full(NULL, NULL, NULL, free_list);
@@ -246,32 +246,11 @@ void kq_jobs_init(kq_core *core)
 
 void kq_jobs_clear(kq_core *core)
 {
-    GHashTableIter iterator;
-    kq_job *job;
-    g_hash_table_iter_init(&iterator, core->jobs);
-    while (g_hash_table_iter_next(&iterator, (void **)&job, NULL))
-        kq_job_free(core, job);
-    g_hash_table_unref(core->jobs);
+    g_autoptr(GPtrArray) jobs = kq_roster_list(&core->jobs);
+    for (guint i = 0; i < jobs->len; i++)
+        kq_job_free(core, jobs->pdata[i]);
+    kq_roster_clear(&core->jobs);
     g_free(core->successes);
     g_hash_table_unref(core->children);
     g_hash_table_unref(core->watchers);
-}
-
-static int compare_ids(const void *left, const void *right)
-{
-    const kq_job *a = *(const kq_job *const *)left;
-    const kq_job *b = *(const kq_job *const *)right;
-    return (a->id > b->id) - (a->id < b->id);
-}
-
-GPtrArray *kq_jobs_sorted(const kq_core *core)
-{
-    GPtrArray *jobs = g_ptr_array_sized_new(g_hash_table_size(core->jobs));
-    GHashTableIter iterator;
-    void *job;
-    g_hash_table_iter_init(&iterator, core->jobs);
-    while (g_hash_table_iter_next(&iterator, &job, NULL))
-        g_ptr_array_add(jobs, job);
-    g_ptr_array_sort(jobs, compare_ids);
-    return jobs;
 }

@@ -8,9 +8,9 @@ enum {
     KQ_DEFAULT_TIMEOUT_MS = 3600 * 1000
 };
 
-static inline kq_job *kq_job_find(const kq_core *core, uint64_t id)
+static inline kq_job *kq_job_find(kq_core *core, uint64_t id)
 {
-    return g_hash_table_lookup(core->jobs, &id);
+    return kq_roster_find(&core->jobs, id);
 }
 
 static inline uint64_t kq_job_attempts(const kq_job *job)
@@ -56,9 +56,6 @@ bool kq_job_resolve_links(kq_core *core, const kq_job *job, kq_buffer *links, kq
 
 void kq_jobs_init(kq_core *core);
 void kq_jobs_clear(kq_core *core);
-
-/* The unfinished jobs by rising id. Release with g_ptr_array_unref. */
-GPtrArray *kq_jobs_sorted(const kq_core *core);
 
 /* The job that holds the link, or NULL for NULL, found without touching its memory. */
 #define KQ_JOB_OF(link, member)                                                                    \

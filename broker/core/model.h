@@ -9,6 +9,7 @@
 #include "broker/core.h"
 #include "broker/core/ledger.h"
 #include "broker/core/meters.h"
+#include "broker/core/roster.h"
 #include "broker/core/timers.h"
 #include "common/clock.h"
 #include "common/limits.h"
@@ -95,8 +96,8 @@ typedef struct {
     char *doom; /* why it will fail without running */
 } kq_job_extra;
 
-typedef struct {
-    uint64_t id; /* first: it is the key of core->jobs */
+struct kq_job {
+    uint64_t id;
     kq_address accepted;
     int64_t accepted_us;
     kq_payload inputs;
@@ -121,7 +122,7 @@ typedef struct {
     bool has_links : 1;
     bool watched : 1;  /* core->watchers or core->children has its id */
     bool is_rerun : 1; /* it is a kq_rerun, and not in core->jobs */
-} kq_job;
+};
 
 /* A done step of a stream, run again to rebuild the state. */
 typedef struct {
@@ -275,7 +276,7 @@ struct kq_core {
     GPtrArray *members;
     uint64_t revocations;
     GHashTable *families; /* by name */
-    GHashTable *jobs;     /* the unfinished ones */
+    kq_roster jobs;
     GHashTable *streams;
 
     bool serving; /* false while recovering */

@@ -242,7 +242,7 @@ static bool check_limit(const char *unit, uint64_t held, uint64_t added, uint64_
 
 static bool check_room(const kq_core *core, uint64_t jobs, uint64_t bytes, kq_error *err)
 {
-    return check_limit("jobs", g_hash_table_size(core->jobs), jobs, core->options.max_jobs, err) &&
+    return check_limit("jobs", core->jobs.count, jobs, core->options.max_jobs, err) &&
            check_limit("bytes", core->queued_bytes, bytes, core->options.max_bytes, err);
 }
 
