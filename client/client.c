@@ -256,6 +256,7 @@ kernq_client *kernq_open(const kernq_options *options, kernq_error *err)
         &client->exchange, uplink,
         kq_client_span_us(given.connect_ms ? given.connect_ms : DEFAULT_CONNECT_MS),
         kq_client_span_us(given.patience_ms ? given.patience_ms : DEFAULT_PATIENCE_MS));
+    client->exchange.is_chained = given.chained;
     return client;
 }
 

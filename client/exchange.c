@@ -14,6 +14,9 @@
 #define CROWDED_GATHER_US_PER_REQUEST 20 /* as when calls are spread over many pipelines */
 #define MAX_GATHER_US (10 * KQ_MS)
 
+/* All of them go again each time that a full queue refuses the first. */
+#define MAX_CHAINED_REQUESTS 6
+
 #define SENDING_US_PER_MIB KQ_SECOND /* weights may have a slow link to cross */
 
 void kq_exchange_init(kq_exchange *exchange, kq_uplink *uplink, int64_t connect_us,
@@ -39,6 +42,7 @@ void kq_exchange_clear(kq_exchange *exchange)
     g_array_unref(exchange->deliveries);
     g_ptr_array_unref(exchange->errors);
     msgpack_zone_free(exchange->models);
+    g_free(exchange->chain_error);
 }
 
 /* --- Answers -------------------------------------------------------------------------------- */
@@ -50,11 +54,23 @@ void kq_exchange_release(kq_exchange *exchange, const kq_outgoing *request, kq_t
     ticket->receive = NULL;
 }
 
+/* The next tick expires the calls that are left. */
+static void break_chain(kq_exchange *exchange, const kernq_error *err)
+{
+    if (!exchange->is_chained || exchange->chain_error)
+        return;
+    exchange->chain_error = g_memdup2(err, sizeof *err);
+    exchange->chain_error->job = -1;
+    exchange->expiry_alarm_us = 0;
+}
+
 void kq_exchange_settle(kq_exchange *exchange, const kq_outgoing *request, kq_ticket *ticket,
                         kq_answer answer)
 {
     if (!ticket->receive)
         return;
+    if (answer.err && kq_outgoing_adds_jobs(request))
+        break_chain(exchange, answer.err);
     kq_delivery delivery = {*ticket, answer};
     g_array_append_val(exchange->deliveries, delivery);
     kq_exchange_release(exchange, request, ticket);
@@ -127,9 +143,16 @@ void kq_exchange_abort(kq_exchange *exchange)
 
 /* --- Time limits ---------------------------------------------------------------------------- */
 
+static bool is_cut_off(const kq_exchange *exchange, const kq_outgoing *request)
+{
+    return exchange->chain_error && kq_outgoing_adds_jobs(request);
+}
+
 static int64_t expiry_us(const kq_exchange *exchange, const kq_outgoing *request,
                          const kq_ticket *ticket)
 {
+    if (is_cut_off(exchange, request))
+        return 0;
     bool awaits_room = kq_outgoing_adds_jobs(request) && !request->ref;
     int64_t limit_us = awaits_room ? ticket->wait_until_us : ticket->deadline_us;
     if (kq_uplink_is_connected(exchange->uplink))
@@ -161,7 +184,9 @@ static const kernq_error *explain_expiry(kq_exchange *exchange, const kq_outgoin
 {
     const kq_outgoing *oldest = g_queue_peek_head(&exchange->intake);
     kernq_error err;
-    if (!kq_uplink_is_connected(exchange->uplink))
+    if (is_cut_off(exchange, request))
+        err = *exchange->chain_error;
+    else if (!kq_uplink_is_connected(exchange->uplink))
         explain_absence(exchange, &err);
     else if (kq_outgoing_adds_jobs(request) && !request->ref && oldest->refusal)
         err = *oldest->refusal;
@@ -231,6 +256,8 @@ static int64_t send_time_us(const kq_exchange *exchange, GList *link, size_t bus
     const kq_outgoing *request = link->data;
     if (request->refusal)
         return request->retry_us;
+    if (exchange->is_chained)
+        return busy_requests < MAX_CHAINED_REQUESTS ? 0 : KQ_NEVER;
     for (; link; link = link->next)
         if (!kq_outgoing_is_open(link->data))
             return 0;
@@ -246,7 +273,7 @@ static void send_intake(kq_exchange *exchange)
     size_t busy_requests = 0;
     bool has_sent = false;
     exchange->send_alarm_us = KQ_NEVER;
-    if (!kq_uplink_is_connected(exchange->uplink))
+    if (!kq_uplink_is_connected(exchange->uplink) || exchange->chain_error)
         return;
     for (GList *link = exchange->intake.head; link; link = link->next) {
         kq_outgoing *request = link->data;
@@ -258,12 +285,14 @@ static void send_intake(kq_exchange *exchange)
                 exchange->send_alarm_us = due_us;
                 break;
             }
-            transmit(exchange, request, request->has_streams ? follows : 0, now_us);
+            transmit(exchange, request, request->is_ordered ? follows : 0, now_us);
             has_sent = true;
+            if (exchange->is_chained)
+                busy_requests++;
         }
         if (request->refusal)
             break;
-        if (request->has_streams)
+        if (request->is_ordered)
             follows = request->seq;
     }
     if (has_sent)
@@ -307,7 +336,7 @@ static kq_outgoing *find_open(const kq_exchange *exchange, kq_ask ask, const ker
         if (request->ask == ask && g_str_equal(request->pipeline, batch->pipeline) &&
             g_strcmp0(request->queue, batch->queue) == 0)
             return request;
-        if (request->has_streams && has_streams(batch) &&
+        if (request->is_ordered && has_streams(batch) &&
             name_one_pipeline(request->pipeline, batch->pipeline))
             break;
     }
@@ -325,10 +354,11 @@ static bool waits_in_line(const kq_exchange *exchange, const kq_outgoing *reques
 void kq_exchange_add_jobs(kq_exchange *exchange, kq_ask ask, const kernq_batch *batch,
                           kq_ticket ticket)
 {
-    kq_outgoing *request = find_open(exchange, ask, batch);
+    kq_outgoing *request = exchange->is_chained ? NULL : find_open(exchange, ask, batch);
     bool is_new = !request;
     if (is_new) {
         request = kq_outgoing_new(exchange->uplink, ask, batch->pipeline, batch->queue);
+        request->is_ordered = exchange->is_chained;
         g_queue_push_tail_link(&exchange->intake, &request->link);
     }
     for (ticket.index = 0; ticket.index < batch->count; ticket.index++)

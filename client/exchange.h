@@ -20,6 +20,8 @@ typedef struct {
     GQueue queries;        /* all other requests */
     GHashTable *in_flight; /* by ref */
     size_t intake_bytes;
+    bool is_chained;
+    kernq_error *chain_error; /* why no more jobs are sent, or NULL */
 
     int64_t patience_us;
     int64_t offline_limit_us; /* for the first connection, and then the patience */

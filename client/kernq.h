@@ -89,6 +89,11 @@ typedef struct {
      * refused the key, every call fails with KERNQ_DENIED. */
     const char *key_file;
     bool insecure; /* in place of a key, for a broker that runs with --insecure */
+
+    /* For loading many jobs with no gap: calls are accepted in order, and once one is refused or
+     * runs out of time, all that are not yet accepted fail with its error. Calls share no requests.
+     */
+    bool chained;
 } kernq_options;
 
 /* Returns at once, so a missing broker shows in the first call. `options` may be NULL. */

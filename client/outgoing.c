@@ -94,7 +94,7 @@ size_t kq_outgoing_add_job(kq_outgoing *request, const kq_ticket *ticket, const 
         kq_client_pack_inputs(kq_key(&map, "inputs"), job->inputs, job->input_count);
     kq_client_pack_settings(&map, job);
     added.data_size = data_bytes(request) - added.data_offset;
-    request->has_streams |= job->stream != NULL;
+    request->is_ordered |= job->stream != NULL;
     return add_ticket(request, &added, offset) + added.data_size;
 }
 
@@ -153,7 +153,7 @@ kq_outgoing *kq_outgoing_split(kq_outgoing *request)
     later->frame = kq_uplink_frame_share(request->frame);
     later->data = kq_uplink_frame_share(request->data);
     later->pattern = kq_input_pattern_share(request->pattern);
-    later->has_streams = request->has_streams;
+    later->is_ordered = request->is_ordered;
     later->refusal = g_memdup2(request->refusal, sizeof *request->refusal);
     later->is_stale = request->is_stale = true;
     g_array_append_vals(later->tickets, kq_outgoing_ticket(request, cut),

@@ -50,7 +50,7 @@ typedef struct {
     char *queue;
     GArray *tickets;
     kq_input_pattern *pattern; /* may be NULL */
-    bool has_streams;
+    bool is_ordered;           /* it has jobs of a stream, or is part of a chain */
     int64_t created_us; /* once it was filled: copying a large call is no wait for the broker */
 
     kq_uplink *uplink;

@@ -13,9 +13,9 @@
 /* The requests that follow a refused one are being refused too. They go again after it. */
 static void recall_followers(kq_exchange *exchange, const kq_outgoing *request)
 {
-    for (GList *link = request->link.next; request->has_streams && link; link = link->next) {
+    for (GList *link = request->link.next; request->is_ordered && link; link = link->next) {
         kq_outgoing *follower = link->data;
-        if (follower->has_streams)
+        if (follower->is_ordered)
             kq_exchange_recall(exchange, follower);
     }
 }

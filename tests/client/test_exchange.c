@@ -113,6 +113,33 @@ static void a_bad_job_fails_only_its_own_call(void **state)
     assert_null(mock_try_receive(mock, QUIET_MS));
 }
 
+static void a_chain_waits_out_a_full_queue_and_ends_at_its_first_failure(void **state)
+{
+    mock_broker *mock = *state;
+    mock_reopen_client(mock, (kernq_options){.chained = true});
+    start_singles(mock, 3, NULL);
+    mock_listen(mock);
+    const mock_request *first = mock_receive(mock);
+    const mock_request *second = mock_receive(mock);
+    assert_int_equal(mock_number(second, "follows"), mock_number(first, "seq"));
+    assert_int_equal(mock_number(mock_receive(mock), "follows"), mock_number(second, "seq"));
+    mock_accept(mock, first, ALL_DONE);
+    mock_refuse(mock, second, KQ_ERR_FULL, -1);
+
+    second = mock_receive(mock);
+    assert_int_equal(mock_job(second, 0), 2);
+    mock_refuse(mock, second, KQ_ERR_INVALID, 0);
+    mock_assert_done(mock, 1);
+    assert_int_equal(mock_await(mock, 2)->job, 0);
+    mock_start(mock, 4, 1, NULL);
+    for (uint64_t job = 3; job <= 4; job++) {
+        assert_int_equal(mock_await(mock, job)->code, KERNQ_INVALID);
+        assert_int_equal(mock->outcomes[job].job, -1);
+        assert_false(mock->outcomes[job].in_doubt);
+    }
+    assert_null(mock_try_receive(mock, QUIET_MS));
+}
+
 static void a_request_that_never_fits_is_halved_until_it_does(void **state)
 {
     mock_broker *mock = *state;
@@ -357,6 +384,7 @@ int main(void)
         mock_test(what_a_lost_broker_left_unanswered_is_resent_unchanged_and_in_order),
         mock_test(a_broker_that_stays_away_is_reported_with_the_accepted_id),
         mock_test(a_stream_is_accepted_once_and_in_order_through_refusals_and_restarts),
+        mock_test(a_chain_waits_out_a_full_queue_and_ends_at_its_first_failure),
         mock_test(a_large_job_that_follows_no_pattern_travels_in_parts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -57,6 +57,20 @@ def test_an_interrupted_submit_is_run_again_and_adds_no_job_twice(folder):
     assert folder.status()["jobs"]["done"] == 5000
 
 
+@pytest.mark.parametrize("bad_line", ['{"x": [[1]]}', '{"x": [1'])
+def test_no_row_is_queued_after_a_bad_one_so_the_mended_file_keeps_its_order(queue, bad_line):
+    queue.add(SCALE)
+    good = [json.dumps({"x": [row]}) for row in range(20000)]
+    command = ["submit", "scale", "--jsonl", "j", "gain=1", "--group", "g"]
+    (queue.scratch / "j").write_text("\n".join([*good[:5000], bad_line, *good[5001:]]))
+    message = queue.error(*command)
+    assert "j, line 5001: " in message and "the first 4096 jobs are queued" in message
+    assert sum(queue.status()["jobs"].values()) == 4096
+    (queue.scratch / "j").write_text("\n".join(good))
+    queue.cli(*command)
+    assert numpy.array_equal(collected(queue, "g")[:, 0], numpy.arange(20000))
+
+
 def test_a_folder_goes_in_natural_order_and_may_grow(queue):
     queue.add(SCALE)
     inputs = queue.scratch / "in"

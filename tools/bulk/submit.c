@@ -1,6 +1,7 @@
 #include "tools/bulk/submit.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 
 #include "common/digest.h"
 #include "common/limits.h"
@@ -39,7 +40,12 @@ typedef struct {
 
     size_t sent;
     uint64_t newest_before; /* a job with a later id is new */
+
+    size_t accepted; /* from here on, the client's callback has them until the flush */
+    kq_progress progress;
     size_t added;
+    atomic_bool is_refused;
+    kernq_error refusal;
 } bulk;
 
 static void clear_bulk(bulk *self)
@@ -224,7 +230,35 @@ static void clear_draft(void *draft)
     kq_cli_clear_inputs(&((kq_bulk_job *)draft)->inputs);
 }
 
-/* One batch at a time, so that the ids rise with the rows. */
+static void on_answer(void *data, size_t index G_GNUC_UNUSED, const kernq_result *result,
+                      const kernq_error *err)
+{
+    bulk *self = data;
+    if (!err) {
+        self->added += result->id > self->newest_before;
+        kq_progress_set(&self->progress, ++self->accepted);
+    } else if (!self->is_refused) {
+        self->refusal = *err;
+        self->is_refused = true;
+    }
+}
+
+/* `first_row` is that of the batch that was refused. */
+static bool explain_refusal(const bulk *self, size_t first_row, const kernq_error *cause,
+                            kq_error *err)
+{
+    kq_cli_fail(self->cli, cause, err);
+    if (cause->job < 0)
+        return false;
+    size_t row = first_row + cause->job;
+    kq_bulk_job draft;
+    kq_error unused;
+    if (draft_job(self, row, &draft, &unused))
+        kq_cli_explain_dtypes(self->cli, self->order.batch.pipeline, &draft.job, err);
+    clear_draft(&draft);
+    return fail_at(self->feeds->pdata[0], row, err);
+}
+
 static bool send_batch(bulk *self, kq_error *err)
 {
     g_autoptr(GArray) drafts = g_array_new(false, true, sizeof(kq_bulk_job));
@@ -232,17 +266,14 @@ static bool send_batch(bulk *self, kq_error *err)
     if (!draft_batch(self, drafts, err))
         return false;
     g_autofree kernq_job *jobs = g_new(kernq_job, drafts->len);
-    g_autofree uint64_t *ids = g_new(uint64_t, drafts->len);
     for (guint i = 0; i < drafts->len; i++)
         jobs[i] = g_array_index(drafts, kq_bulk_job, i).job;
     kernq_batch batch = self->order.batch;
     batch.jobs = jobs;
     batch.count = drafts->len;
-    ptrdiff_t culprit;
-    if (!kq_cli_submit_batch(self->cli, &batch, ids, &culprit, err))
-        return culprit >= 0 && fail_at(self->feeds->pdata[0], self->sent + culprit, err);
-    for (guint i = 0; i < drafts->len; i++)
-        self->added += ids[i] > self->newest_before;
+    kernq_error cause;
+    if (!kernq_submit_async(self->cli->client, &batch, on_answer, self, &cause))
+        return explain_refusal(self, self->sent, &cause, err);
     self->sent += drafts->len;
     return true;
 }
@@ -252,23 +283,27 @@ static void explain_stop(const bulk *self, kq_error *err)
     if (err->code == KQ_ERR_CONFLICT)
         kq_error_set(err, err->code, "%s\nto submit these as new jobs, give another --group",
                      err->message);
-    else if (self->sent > 0)
+    else if (self->accepted > 0)
         kq_error_set(err, err->code,
                      "%s\nthe first %zu jobs are queued; running this again adds only the rest",
-                     err->message, self->sent);
+                     err->message, self->accepted);
 }
 
+/* The calls are chained, so the jobs that are accepted are the first rows, and ids rise with rows.
+ */
 static bool send_all(bulk *self, kq_error *err)
 {
-    g_auto(kq_progress) progress = kq_progress_begin("jobs", self->count);
-    while (self->sent < self->count) {
-        if (!send_batch(self, err)) {
-            explain_stop(self, err);
-            return false;
-        }
-        kq_progress_set(&progress, self->sent);
-    }
-    return true;
+    bool ok = true;
+    self->progress = kq_progress_begin("jobs", self->count);
+    while (ok && self->sent < self->count && !self->is_refused)
+        ok = send_batch(self, err);
+    kernq_flush(self->cli->client, NULL);
+    kq_progress_end(&self->progress);
+    if (self->is_refused)
+        ok = explain_refusal(self, self->accepted, &self->refusal, err);
+    if (!ok)
+        explain_stop(self, err);
+    return ok;
 }
 
 static void report(const bulk *self)
@@ -286,6 +321,7 @@ static void report(const bulk *self)
 
 bool kq_bulk_submit(kq_cli *cli, kq_error *err)
 {
+    cli->is_chained = true;
     g_auto(bulk) self = {.cli = cli,
                          .found = kq_cli_fetch_pipeline(cli, cli->arguments[0], err),
                          .feeds = g_ptr_array_new_with_free_func((GDestroyNotify)kq_feed_free),

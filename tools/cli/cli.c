@@ -1,12 +1,14 @@
 #include "tools/cli/cli.h"
 
 #include "client/convert.h"
+#include "common/limits.h"
 #include "common/socket.h"
 #include "tools/cli/print.h"
 #include "tools/cli/settings.h"
 
 #define CONNECT_MS 1000
 #define TCP_CONNECT_MS 5000
+#define CHAIN_WINDOW_BYTES (16 * KQ_MIB)
 
 void kq_cli_clear(kq_cli *cli)
 {
@@ -42,6 +44,8 @@ kernq_client *kq_cli_client(kq_cli *cli, kq_error *err)
         .patience_ms = cli->patience_ms,
         .key_file = security.key_file,
         .insecure = security.insecure,
+        .window_bytes = cli->is_chained ? CHAIN_WINDOW_BYTES : 0,
+        .chained = cli->is_chained,
     };
     if (!cli->client && !(cli->client = kernq_open(&options, &cause)))
         kq_cli_fail(cli, &cause, err);

@@ -30,6 +30,7 @@ typedef struct {
     kq_exit exit_code; /* if it stays 0 and the verb fails, the error's code decides */
 
     uint64_t patience_ms; /* for the client; 0 for its default */
+    bool is_chained;      /* likewise */
     kernq_client *client;
     kq_viewer *viewer; /* if set, it answers in the broker's place */
     kq_buffer answer;  /* of the viewer */

@@ -42,9 +42,11 @@ bool kq_cli_read_order(kq_cli_order *order, const char *pipeline, kq_cli_inputs 
 }
 
 /* NumPy makes float64 unless told otherwise, so this is the commonest mistake of all. */
-static void explain_dtypes(kq_cli *cli, const char *pipeline, const kernq_job *job, kq_error *err)
+void kq_cli_explain_dtypes(kq_cli *cli, const char *pipeline, const kernq_job *job, kq_error *err)
 {
     kq_error unused;
+    if (err->code != KQ_ERR_INVALID)
+        return;
     json_auto_t *found = kq_cli_fetch_pipeline(cli, pipeline, &unused);
     const json_t *declared = kq_cli_inputs_of(found);
     for (size_t i = 0; i < job->input_count; i++) {
@@ -57,22 +59,6 @@ static void explain_dtypes(kq_cli *cli, const char *pipeline, const kernq_job *j
         kq_error_set(err, err->code, "%s\nconvert %s with numpy.save(file, array.astype(\"%s\"))",
                      err->message, input->name, wanted);
     }
-}
-
-bool kq_cli_submit_batch(kq_cli *cli, const kernq_batch *batch, uint64_t *ids, ptrdiff_t *culprit,
-                         kq_error *err)
-{
-    kernq_error cause;
-    *culprit = -1;
-    if (!kq_cli_client(cli, err))
-        return false;
-    if (kernq_submit(cli->client, batch, ids, &cause))
-        return true;
-    *culprit = cause.job;
-    kq_cli_fail(cli, &cause, err);
-    if (cause.code == KERNQ_INVALID && cause.job >= 0)
-        explain_dtypes(cli, batch->pipeline, &batch->jobs[cause.job], err);
-    return false;
 }
 
 static bool decode_sounds(kq_cli *cli, const char *pipeline, kq_cli_inputs *inputs, kq_error *err)
@@ -93,5 +79,13 @@ bool kq_cli_submit(kq_cli *cli, const char *pipeline, kq_cli_inputs *inputs, uin
     kq_cli_attach_inputs(&order.job, inputs);
     order.batch.jobs = &order.job;
     order.batch.count = 1;
-    return kq_cli_submit_batch(cli, &order.batch, id, &(ptrdiff_t){0}, err);
+    kernq_error cause;
+    if (!kq_cli_client(cli, err))
+        return false;
+    if (kernq_submit(cli->client, &order.batch, id, &cause))
+        return true;
+    kq_cli_fail(cli, &cause, err);
+    if (cause.job >= 0)
+        kq_cli_explain_dtypes(cli, pipeline, &order.job, err);
+    return false;
 }

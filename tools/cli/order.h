@@ -15,9 +15,8 @@ typedef struct {
 bool kq_cli_read_order(kq_cli_order *order, const char *pipeline, kq_cli_inputs *owner,
                        kq_error *err);
 
-/* After a failure `culprit` is the index of the job at fault, or -1. */
-bool kq_cli_submit_batch(kq_cli *cli, const kernq_batch *batch, uint64_t *ids, ptrdiff_t *culprit,
-                         kq_error *err);
+/* Adds to the error for which the job was refused how to convert its inputs, if that would help. */
+void kq_cli_explain_dtypes(kq_cli *cli, const char *pipeline, const kernq_job *job, kq_error *err);
 
 /* Submits the one job that the options and `inputs` describe. */
 bool kq_cli_submit(kq_cli *cli, const char *pipeline, kq_cli_inputs *inputs, uint64_t *id,
