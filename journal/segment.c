@@ -12,6 +12,7 @@
 enum {
     KEY_BYTES = 9,
     PAGE_BYTES = 4096,
+    MAX_PAGE_BYTES = 32768, /* that LMDB uses on any system */
     TREE_PAGES = 32,
     MAX_DEFERRING_RUNS = 16384, /* with far more, LMDB writes pages before the commit */
     COMMITS_PER_READER_CHECK = 256
@@ -92,6 +93,20 @@ static int find_last_run(void *data)
     return move(data, MDB_LAST);
 }
 
+static bool holds(const kq_extent *run, const query *asked)
+{
+    return run->kind == asked->kind && asked->address - run->address < run->size;
+}
+
+static int copy_from_run(void *data)
+{
+    query *asked = data;
+    uint64_t offset = asked->address - asked->run.extent.address;
+    asked->size = MIN(asked->size, asked->run.extent.size - offset);
+    memcpy(asked->out, (const uint8_t *)asked->run.data + offset, asked->size);
+    return MDB_SUCCESS;
+}
+
 /* Stops at the last run that starts at the address or before, and copies from it. */
 static int copy_run(void *data)
 {
@@ -100,11 +115,9 @@ static int copy_run(void *data)
     int code = move(asked, MDB_SET_RANGE);
     if (code == MDB_SUCCESS && run->address != asked->address)
         code = move(asked, asked->run.data ? MDB_PREV : MDB_LAST);
-    uint64_t offset = asked->address - run->address;
-    bool holds = run->kind == asked->kind && offset < run->size;
-    asked->size = holds ? MIN(asked->size, run->size - offset) : 0;
-    if (holds)
-        memcpy(asked->out, (const uint8_t *)asked->run.data + offset, asked->size);
+    if (holds(run, asked))
+        return copy_from_run(asked);
+    asked->size = 0;
     return code;
 }
 
@@ -136,11 +149,29 @@ static bool ask(kq_segment *segment, kq_lmdb_action *action, query *asked, kq_er
     return kq_lmdb_check(code, segment->path, err);
 }
 
+/* A run of a page or more has pages of its own, and since no run is ever replaced or removed, it
+ * stays where it is in the map. So reading on in it takes no transaction and no search. */
+static bool ask_to_copy(kq_segment *segment, query *asked, kq_error *err)
+{
+    kq_run *recent = segment->recent_runs;
+    for (size_t i = 0; i < KQ_RECENT_RUNS; i++) {
+        if (!holds(&recent[i].extent, asked))
+            continue;
+        asked->run = recent[i];
+        return kq_lmdb_check(kq_lmdb_guard(copy_from_run, asked), segment->path, err);
+    }
+    if (!ask(segment, copy_run, asked, err))
+        return false;
+    if (asked->size > 0 && asked->run.extent.size >= MAX_PAGE_BYTES)
+        recent[segment->found_count++ % KQ_RECENT_RUNS] = asked->run;
+    return true;
+}
+
 bool kq_segment_read(kq_segment *segment, kq_address address, kq_block_kind kind, void *out,
                      size_t *size, kq_error *err)
 {
     query asked = {.address = address, .kind = kind, .out = out, .size = *size};
-    if (!ask(segment, copy_run, &asked, err))
+    if (!ask_to_copy(segment, &asked, err))
         return false;
     *size = asked.size;
     if (segment->name.generation > 0)

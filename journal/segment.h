@@ -7,11 +7,22 @@
 #include "journal/manifest.h"
 #include "journal/storage.h"
 
+enum {
+    KQ_RECENT_RUNS = 4
+};
+
+typedef struct {
+    kq_extent extent;
+    const void *data;
+} kq_run;
+
 typedef struct {
     kq_segment_name name;
     char *path;
     kq_lmdb file;
     MDB_cursor *cursor;
+    kq_run recent_runs[KQ_RECENT_RUNS]; /* the last large ones that a read found */
+    size_t found_count;
     size_t reserved_bytes; /* this and the rest are the writer's */
     size_t paved_bytes;
     uint64_t commit_count;
@@ -27,7 +38,7 @@ kq_segment *kq_segment_open(const char *path, const kq_segment_name *name, kq_op
                             kq_error *err);
 void kq_segment_close(kq_segment *segment); /* Accepts NULL. */
 
-/* As kq_storage's. Each read is a transaction of its own, so that no reader pins pages for long. */
+/* As kq_storage's. No transaction outlasts the call, so that no reader pins pages for long. */
 bool kq_segment_read(kq_segment *segment, kq_address address, kq_block_kind kind, void *out,
                      size_t *size, kq_error *err);
 
@@ -35,11 +46,6 @@ bool kq_segment_read(kq_segment *segment, kq_address address, kq_block_kind kind
  * none. */
 bool kq_segment_seek(kq_segment *segment, kq_address from, kq_extent *run, kq_error *err);
 bool kq_segment_last(kq_segment *segment, kq_extent *run, kq_error *err);
-
-typedef struct {
-    kq_extent extent;
-    const void *data;
-} kq_run;
 
 /* One durable transaction. After KQ_ERR_FULL nothing was written, and it may be tried again. */
 bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq_error *err);

@@ -107,6 +107,22 @@ static void payloads_of_every_size_come_back_after_reopening(void **state)
     assert_int_equal(read_jobs(*state, &err), G_N_ELEMENTS(sizes));
 }
 
+static void payloads_read_the_same_while_commits_reshape_their_file(void **state)
+{
+    const size_t sizes[] = {100, 1500, 40000};
+    kq_error err;
+    kq_event jobs[300];
+    kq_journal *journal = kq_journal_new(kq_segments_open_writable(*state, UINT32_MAX, &err));
+    for (size_t i = 0; i < G_N_ELEMENTS(jobs); i++) {
+        jobs[i] = add_job(journal, i + 1, sizes[i % G_N_ELEMENTS(sizes)]);
+        sync_journal(journal);
+        kq_journal_drop_cache(journal);
+        size_t watched = i - i % 10;
+        assert_ok(check_job(&jobs[watched], &(reading){journal, watched}, &err), err);
+    }
+    kq_journal_close(journal);
+}
+
 static void only_whole_commits_survive(void **state)
 {
     enum {
@@ -277,6 +293,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         folder_test(payloads_of_every_size_come_back_after_reopening),
+        folder_test(payloads_read_the_same_while_commits_reshape_their_file),
         folder_test(only_whole_commits_survive),
         folder_test(a_write_takes_later_commits_along_up_to_its_limit),
         folder_test(offered_memory_is_kept_by_reference_until_it_leaves_the_cache),
