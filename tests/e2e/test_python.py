@@ -179,6 +179,15 @@ def test_map_names_the_input_at_fault(client):
         client.map("add", {"x": x, "step": numpy.zeros(3, "float32")})
 
 
+def test_a_chained_client_adds_no_job_after_a_refusal(client, queue):
+    with kernq.Client(dir=queue.dir, chained=True) as chained:
+        first = chained.run("add", ONE)
+        for inputs in {"x": numpy.zeros(1, "int8")}, ONE:
+            with pytest.raises(kernq.Invalid, match="int8"):
+                chained.run("add", inputs)
+    assert client.run("add", ONE).id == first.id + 1
+
+
 def test_keys_make_a_map_safe_to_repeat(client, capsys):
     def ids():
         keys = map(str, itertools.count())

@@ -13,6 +13,7 @@ def open(
     insecure: bool,
     connect_ms: int,
     patience_ms: int,
+    chained: bool,
     /,
 ) -> tuple[Connection, str]:
     """Gives the endpoint too."""

@@ -56,7 +56,8 @@ class Client:
 
     The broker is at the first of `endpoint`, the socket in `dir`, $KERNQ_ENDPOINT and the socket in
     the default folder. TCP needs `key_file` or $KERNQ_KEY. A call waits `connect_timeout` seconds
-    for the first connection, and `patience` for a broker that went away.
+    for the first connection, and `patience` for a broker that went away. With `chained`, calls are
+    accepted in order, and none after one that was refused.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Client:
         insecure: bool = False,
         connect_timeout: float | None = None,
         patience: float | None = None,
+        chained: bool = False,
     ) -> None:
         self._address = Address(
             endpoint,
@@ -76,6 +78,7 @@ class Client:
             insecure,
             0 if connect_timeout is None else to_ms("connect_timeout", connect_timeout),
             0 if patience is None else to_ms("patience", patience),
+            chained,
         )
         self._latest = Connection(self._address)
         self._is_closed = False

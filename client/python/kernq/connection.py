@@ -40,6 +40,7 @@ class Address(NamedTuple):
     insecure: bool
     connect_ms: int
     patience_ms: int
+    chained: bool
 
 
 def to_ms(name: str, seconds: float) -> int:

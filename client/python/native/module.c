@@ -83,10 +83,12 @@ static PyObject *open_connection(PyObject *module UNUSED, PyObject *arguments)
     kernq_options options = {.window_bytes = SIZE_MAX};
     kernq_error err;
     int insecure;
-    if (!PyArg_ParseTuple(arguments, "zzzpKK", &options.endpoint, &options.dir, &options.key_file,
-                          &insecure, &options.connect_ms, &options.patience_ms))
+    int chained;
+    if (!PyArg_ParseTuple(arguments, "zzzpKKp", &options.endpoint, &options.dir, &options.key_file,
+                          &insecure, &options.connect_ms, &options.patience_ms, &chained))
         return NULL;
     options.insecure = insecure;
+    options.chained = chained;
     kernq_client *client = kernq_open(&options, &err);
     return client ? wrap_client(client) : kq_py_raise(&err, 0);
 }
