@@ -6,7 +6,7 @@
 #include "kernels/plugins.h"
 
 /* Raise it with any change that could alter a result's bits. */
-#define KQ_NUMERICS_VERSION "3"
+#define KQ_NUMERICS_VERSION "4"
 
 /* The syntax of a device's description. */
 #define KQ_PART_SEPARATOR "; "

@@ -21,7 +21,7 @@ static void run_each_job(const kq_cpu_group *group, const kq_node *node,
     void (*run)(const kq_node *, const kq_host_job *) = node->kind == KQ_NODE_MAP ? kq_host_map
                                                         : node->kind == KQ_NODE_SCATTER
                                                             ? kq_host_scatter
-                                                            : kq_host_fold;
+                                                            : kq_host_scan;
     for (int i = 0; i < node->operand_count; i++)
         places[i] = kq_frame_operand(&group->frame, node, i);
     for (size_t job = 0; job < group->count; job++) {
@@ -74,7 +74,6 @@ static const kq_cpu_kind look = {prepare_look, run_look};
 /* A pipeline with a Kernel step never gets here: kq_model_load checks the platform. */
 static const kq_cpu_kind *const kinds[KQ_NODE_KIND_COUNT] = {
     [KQ_NODE_MAP] = &simple,
-    [KQ_NODE_FOLD] = &simple,
     [KQ_NODE_SCAN] = &simple,
     [KQ_NODE_SCATTER] = &simple,
     [KQ_NODE_TENSOR_PRODUCT] = &kq_cpu_layer,

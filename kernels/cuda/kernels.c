@@ -3,7 +3,6 @@
 #include "kernels/cuda/gpu.h"
 
 enum {
-    WARP = 32,
     ENOUGH_BLOCKS = 4096,   /* to fill any GPU; past that, a map's threads loop */
     HEAVY_ELEMENTS = 16384, /* for each job; from there it pays to skip padding slots */
 };
@@ -97,27 +96,28 @@ static bool follows_offsets(const kq_node *node)
     return node->kind == KQ_NODE_SCATTER;
 }
 
-static kq_gpu_walk walk_of(const kq_gpu_batch *batch, const kq_node *node)
+/* It counts in steps of `pack` elements. */
+static kq_gpu_walk walk_of(const kq_gpu_batch *batch, const kq_node *node, unsigned run,
+                           unsigned pack)
 {
     int64_t elements = kq_shape_count(&node->shape);
     kq_gpu_walk walk = {.jobs = batch->jobs,
                         .capacity = (unsigned)batch->frame.capacity,
-                        .threads = (unsigned)elements,
+                        .threads = (unsigned)(elements / pack),
                         .skips_padding = (elements >= HEAVY_ELEMENTS || follows_offsets(node)) &&
                                          batch->frame.capacity > 1,
-                        .rank = node->shape.rank};
+                        .rank = node->shape.rank,
+                        .length = (unsigned)(node->fold.length / pack),
+                        .span = (unsigned)(node->fold.span / pack),
+                        .run = run / pack,
+                        .lanes = power_of_two(blocks_for(node->fold.span, run), KQ_GPU_WARP)};
     for (int axis = 0; axis < walk.rank; axis++)
         walk.dims[axis] = (unsigned)node->shape.dims[axis];
-    if (node->kind == KQ_NODE_MAP)
-        return walk;
-    walk.length = (unsigned)node->fold.length;
-    if (node->kind == KQ_NODE_SCATTER) {
+    walk.dims[walk.rank - 1] /= pack;
+    if (walk.length)
         walk.threads /= walk.length;
-        return walk;
-    }
-    walk.span = (unsigned)node->fold.span;
-    walk.lanes = power_of_two(walk.span, WARP);
-    walk.threads = walk.threads / walk.length * blocks_for(walk.length, walk.span) * walk.lanes;
+    if (walk.span)
+        walk.threads *= blocks_for(walk.length, walk.span) * walk.lanes;
     return walk;
 }
 
@@ -142,17 +142,14 @@ static bool enqueue_generated(const kq_gpu_batch *batch, const kq_node *node, vo
         if (kq_term_has_number(&node->terms[i]))
             numbers[count++] = node->terms[i].number;
 
-    kq_gpu_walk walk = walk_of(batch, node);
-    if (kq_packed_operands(batch->program->plan, node)) {
-        walk.threads /= KQ_GPU_PACK;
-        walk.dims[walk.rank - 1] /= KQ_GPU_PACK;
-        for (int i = 0; i < node->operand_count; i++)
-            operands[i].strides[walk.rank - 1] *= KQ_GPU_PACK;
-    }
+    kq_gait gait = kq_gait_of(batch->program->plan, node);
+    kq_gpu_walk walk = walk_of(batch, node, gait.run, gait.in_packs ? KQ_GPU_PACK : 1);
+    for (int i = 0; gait.in_packs && i < node->operand_count; i++)
+        operands[i].strides[walk.rank - 1] *= KQ_GPU_PACK;
     unsigned width = power_of_two(walk.threads, KQ_GPU_BLOCK);
     unsigned block[] = {width, KQ_GPU_BLOCK / width, 1};
     unsigned grid[] = {blocks_for(walk.threads, width), blocks_for(walk.capacity, block[1]), 1};
-    if (node->kind == KQ_NODE_MAP)
+    if (!walk.length)
         grid[0] = MIN(grid[0], blocks_for(ENOUGH_BLOCKS, grid[1]));
     return kq_gpu_launch(batch, function, grid, block, 0, (void *[]){&walk, operands, numbers},
                          err);
@@ -166,8 +163,9 @@ static bool enqueue_normalization(const kq_gpu_batch *batch, const kq_node *node
     kq_addresses at = kq_addresses_of(batch, node, 0);
     uint64_t rows = batch->frame.capacity * node->shape.dims[0];
     kq_normalization settings = node->normalization;
-    unsigned grid[] = {blocks_for(rows, KQ_GPU_BLOCK / WARP), 1, 1};
-    return kq_gpu_launch(batch, function, grid, (unsigned[]){WARP, KQ_GPU_BLOCK / WARP, 1}, 0,
+    unsigned grid[] = {blocks_for(rows, KQ_GPU_BLOCK / KQ_GPU_WARP), 1, 1};
+    return kq_gpu_launch(batch, function, grid,
+                         (unsigned[]){KQ_GPU_WARP, KQ_GPU_BLOCK / KQ_GPU_WARP, 1}, 0,
                          (void *[]){&at.result, &at.data, &at.weights, &at.bias, &rows,
                                     &settings.epsilon, &settings.centres},
                          err);
@@ -193,7 +191,7 @@ static bool enqueue_attention(const kq_gpu_batch *batch, const kq_node *node, vo
     if (node->operand_count > KQ_MASK)
         call.mask = operand_of(batch, node, KQ_MASK);
     unsigned bands =
-        blocks_for(dims[2], KQ_GPU_ATTENTION_BLOCK / WARP * 16 * kq_attention_tiles(node));
+        blocks_for(dims[2], KQ_GPU_ATTENTION_BLOCK / KQ_GPU_WARP * 16 * kq_attention_tiles(node));
     unsigned grid[] = {(unsigned)(bands * dims[0] * dims[1]), (unsigned)batch->frame.capacity, 1};
     return kq_gpu_launch(batch, function, grid, (unsigned[]){KQ_GPU_ATTENTION_BLOCK, 1, 1}, 0,
                          (void *[]){&call}, err);

@@ -78,7 +78,6 @@ static const kq_gpu_kind plugin = {prepare_plugin, enqueue_plugin, release_plugi
 
 static const kq_gpu_kind *const kinds[KQ_NODE_KIND_COUNT] = {
     [KQ_NODE_MAP] = &kq_gpu_generated,
-    [KQ_NODE_FOLD] = &kq_gpu_generated,
     [KQ_NODE_SCAN] = &kq_gpu_generated,
     [KQ_NODE_PRODUCT] = &kq_gpu_product,
     [KQ_NODE_FOURIER] = &kq_gpu_fourier,

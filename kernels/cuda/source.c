@@ -16,7 +16,12 @@ static const struct {
 /* A map on its way to text. */
 typedef struct {
     const kq_node *map;
-    unsigned packed; /* as from kq_packed_operands */
+    kq_gait gait;
+    int number_count;
+    GString *opening; /* once for each thread */
+    GString *values;  /* for each element */
+    GString *effects; /* after those, so that no load has to wait behind a store */
+    GString *closing;
 } map_writer;
 
 static bool can_pack(const kq_plan *plan, const kq_view *view)
@@ -30,33 +35,39 @@ static bool can_pack(const kq_plan *plan, const kq_view *view)
     return is_aligned;
 }
 
-unsigned kq_packed_operands(const kq_plan *plan, const kq_node *node)
+kq_gait kq_gait_of(const kq_plan *plan, const kq_node *node)
 {
-    unsigned packed = 0;
-    bool pays = false;
-    if (node->kind != KQ_NODE_MAP || node->shape.dims[node->shape.rank - 1] % KQ_GPU_PACK)
-        return 0;
+    int64_t length = node->fold.length;
+    bool folds = kq_node_folds(node);
+    bool has_runs = folds && length % KQ_GPU_PACK == 0 && length >= KQ_GPU_WARP * KQ_GPU_PACK;
+    kq_gait gait = {.run = has_runs ? KQ_GPU_PACK : 1};
+    if (node->kind != KQ_NODE_MAP || node->shape.dims[node->shape.rank - 1] % KQ_GPU_PACK ||
+        folds != has_runs)
+        return gait;
+    unsigned packable = 0;
     for (const kq_term *term = node->terms; term < node->terms + node->term_count; term++) {
-        pays |= kq_term_is_random(term); /* neighbours share most of the work */
+        gait.in_packs |= kq_term_is_random(term); /* neighbours share most of the work */
         if ((term->kind == KQ_TERM_LOAD || term->kind == KQ_TERM_STORE) &&
             can_pack(plan, &node->operands[term->index].view)) {
-            packed |= 1U << term->index;
-            pays |= kq_dtype_is_short_float(term->dtype);
+            packable |= 1U << term->index;
+            gait.in_packs |= folds || kq_dtype_is_short_float(term->dtype);
         }
     }
-    return pays ? packed : 0;
+    gait.packed = gait.in_packs ? packable : 0;
+    return gait;
 }
 
 static void write_element(GString *text, const map_writer *self, const kq_term *term)
 {
     int operand = term->index;
-    if (self->packed >> operand & 1) {
+    const kq_view *view = &self->map->operands[operand].view;
+    if (self->gait.packed >> operand & 1) {
         g_string_append_printf(text, "p%d.at[lane]", operand);
         return;
     }
     g_string_append_printf(text, "kq_element<kq_stored_%s>(operands.at[%d], job, at[%d]",
                            kq_dtype_name(term->dtype), operand, operand);
-    if (self->packed)
+    if (self->gait.in_packs && view->strides[view->shape.rank - 1] != 0)
         g_string_append_printf(text, " + lane * kq_lane_stride(walk, operands.at[%d])", operand);
     if (term->kind == KQ_TERM_GATHER)
         g_string_append_printf(text, " + (int)t%d", term->args[0]);
@@ -64,18 +75,19 @@ static void write_element(GString *text, const map_writer *self, const kq_term *
 }
 
 /* In a pack the place in a block is spelled as a constant, so that lanes share their work. */
-static void write_draw(GString *text, const map_writer *self, const kq_term *term, int number)
+static void write_draw(GString *text, const map_writer *self, const kq_term *term)
 {
     const char *domain = element_names[term->dtype].domain;
-    const char *place = self->packed ? "lane" : "index";
+    const char *place = self->gait.in_packs ? "lane" : "index";
     g_string_append_printf(text, "kq_%s_%s(kq_philox(seed, numbers.at[%d], ",
-                           term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain, number);
-    if (self->packed)
+                           term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain,
+                           self->number_count);
+    if (self->gait.in_packs)
         g_string_append_printf(text, "kq_block_index_%s(step * KQ_GPU_PACK) + ", domain);
     g_string_append_printf(text, "kq_block_index_%s(%s)), %s)", domain, place, place);
 }
 
-static void write_value(GString *text, const map_writer *self, const kq_term *term, int number)
+static void write_value(GString *text, const map_writer *self, const kq_term *term)
 {
     const kq_node *map = self->map;
     const char *dtype = kq_dtype_name(term->dtype);
@@ -89,7 +101,8 @@ static void write_value(GString *text, const map_writer *self, const kq_term *te
         g_string_append(text, ")");
         break;
     case KQ_TERM_NUMBER:
-        g_string_append_printf(text, "kq_from_bits<kq_%s>(numbers.at[%d])", domain, number);
+        g_string_append_printf(text, "kq_from_bits<kq_%s>(numbers.at[%d])", domain,
+                               self->number_count);
         break;
     case KQ_TERM_FORMULA:
         g_string_append_printf(text, "kq_%s_%s(t%d, t%d, t%d)", formula_names[term->index], domain,
@@ -103,7 +116,7 @@ static void write_value(GString *text, const map_writer *self, const kq_term *te
         g_string_append(text, "index");
         break;
     default:
-        write_draw(text, self, term, number);
+        write_draw(text, self, term);
     }
 }
 
@@ -115,7 +128,7 @@ static void wrap_in_packs(GString *body, const map_writer *self)
     g_string_append(body, "}\n");
     for (int i = 0; i < self->map->operand_count; i++) {
         const kq_operand *operand = &self->map->operands[i];
-        if (!(self->packed >> i & 1))
+        if (!(self->gait.packed >> i & 1))
             continue;
         const char *dtype = kq_dtype_name(operand->view.dtype);
         g_autofree char *pack =
@@ -128,50 +141,72 @@ static void wrap_in_packs(GString *body, const map_writer *self)
     }
 }
 
+static void write_fold(map_writer *self, const kq_term *term, int index)
+{
+    const char *domain = element_names[term->dtype].domain;
+    const char *dtype = kq_dtype_name(term->dtype);
+    g_autofree char *combine = g_strdup_printf("kq_%s_%s", formula_names[term->formula], domain);
+    g_string_append_printf(self->opening, "kq_%s t%d = kq_from_bits<kq_%s>(numbers.at[%d]);\n",
+                           domain, index, domain, self->number_count);
+    g_string_append_printf(self->effects, "t%d = %s(t%d, t%d, 0);\n", index, combine, index,
+                           term->args[0]);
+    g_string_append_printf(self->closing,
+                           "kq_store_total(walk, operands.at[%d], "
+                           "kq_narrow_%s(kq_join_lanes<%s>(walk, t%d)));\n",
+                           term->index, dtype, combine, index);
+}
+
+static void write_term(map_writer *self, int index)
+{
+    const kq_term *term = &self->map->terms[index];
+    if (term->kind == KQ_TERM_STORE) {
+        write_element(self->effects, self, term);
+        g_string_append_printf(self->effects, " = kq_narrow_%s(t%d);\n", kq_dtype_name(term->dtype),
+                               term->args[0]);
+    } else if (term->kind == KQ_TERM_FOLD) {
+        write_fold(self, term, index);
+    } else if (term->kind == KQ_TERM_REQUIRE) {
+        g_string_append_printf(self->effects,
+                               "if (!t%d) atomicMax(&walk.jobs[job].failure, %dU);\n",
+                               term->args[0], term->index + 1);
+    } else {
+        g_string_append_printf(self->values, "kq_%s t%d = ", element_names[term->dtype].domain,
+                               index);
+        write_value(self->values, self, term);
+        g_string_append(self->values, ";\n");
+    }
+    self->number_count += kq_term_has_number(term);
+}
+
 static void write_map(GString *text, const kq_plan *plan, const kq_node *map)
 {
-    map_writer self = {map, kq_packed_operands(plan, map)};
-    /* Effects go last, so that no load has to wait behind a store. */
-    g_autoptr(GString) values = g_string_new(NULL);
+    g_autoptr(GString) opening = g_string_new("kq_u64 seed = kq_seed(walk);\n");
+    g_autoptr(GString) body = g_string_new(NULL);
     g_autoptr(GString) effects = g_string_new(NULL);
-    int numbers = 0;
-    bool draws = false;
-    for (int i = 0; i < map->term_count; i++) {
-        const kq_term *term = &map->terms[i];
-        if (term->kind == KQ_TERM_STORE) {
-            write_element(effects, &self, term);
-            g_string_append_printf(effects, " = kq_narrow_%s(t%d);\n", kq_dtype_name(term->dtype),
-                                   term->args[0]);
-        } else if (term->kind == KQ_TERM_REQUIRE) {
-            g_string_append_printf(effects, "if (!t%d) atomicMax(&walk.jobs[job].failure, %dU);\n",
-                                   term->args[0], term->index + 1);
-        } else {
-            g_string_append_printf(values, "kq_%s t%d = ", element_names[term->dtype].domain, i);
-            write_value(values, &self, term, numbers);
-            g_string_append(values, ";\n");
-            numbers += kq_term_has_number(term);
-            draws |= kq_term_is_random(term);
-        }
-    }
-    g_string_append(values, effects->str);
-    if (self.packed)
-        wrap_in_packs(values, &self);
-    if (draws)
-        g_string_prepend(values, "kq_u64 seed = walk.jobs[job].seed;\n");
+    g_autoptr(GString) closing = g_string_new(NULL);
+    map_writer self = {map, kq_gait_of(plan, map), 0, opening, body, effects, closing};
+    for (int i = 0; i < map->term_count; i++)
+        write_term(&self, i);
+    g_string_append(body, effects->str);
+    if (self.gait.in_packs)
+        wrap_in_packs(body, &self);
+    const char *skeleton = !kq_node_folds(map)  ? "kq_map"
+                           : self.gait.in_packs ? "kq_map_packs_of_span"
+                                                : "kq_map_span";
     g_string_append_printf(text,
-                           "KQ_NODE(%d, %d)\n{\n"
-                           "kq_map<%d>(walk, operands.at, [&](unsigned job, unsigned %s, "
-                           "const int *at) {\n%s});\n}\n",
-                           map->operand_count, numbers, map->operand_count,
-                           self.packed ? "step" : "index", values->str);
+                           "KQ_NODE(%d, %d)\n{\n%s"
+                           "%s<%d>(walk, operands.at, [&](unsigned job, unsigned %s, "
+                           "const int *at) {\n%s});\n%s}\n",
+                           map->operand_count, self.number_count, opening->str, skeleton,
+                           map->operand_count, self.gait.in_packs ? "step" : "index", body->str,
+                           closing->str);
 }
 
 static void write_row_node(GString *text, const kq_node *node)
 {
     kq_dtype dtype = node->operands[0].view.dtype;
-    static const char *const skeletons[] = {
-        [KQ_NODE_FOLD] = "kq_fold", [KQ_NODE_SCAN] = "kq_scan", [KQ_NODE_SCATTER] = "kq_scatter"};
-    g_string_append_printf(text, "KQ_ROW_NODE(%s, %s, %s, %s)\n", skeletons[node->kind],
+    g_string_append_printf(text, "KQ_ROW_NODE(%s, %s, %s, %s)\n",
+                           node->kind == KQ_NODE_SCAN ? "kq_scan" : "kq_scatter",
                            formula_names[node->fold.formula], kq_dtype_name(dtype),
                            element_names[dtype].domain);
 }

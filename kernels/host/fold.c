@@ -29,47 +29,60 @@ FOLDS(DEFINE_ACCUMULATORS)
                    accumulate_##name##_u64},
 static accumulator *const accumulators[][KQ_DOMAIN_COUNT] = {FOLDS(ACCUMULATOR_ROW)};
 
-void kq_host_fold(const kq_node *node, const kq_host_job *job)
+static kq_view dense_view(kq_dtype dtype)
 {
-    void *tile = job->tiles;
-    char *totals = (char *)tile + KQ_TILE_BYTES;
+    return (kq_view){.dtype = dtype, .shape = {1, {KQ_MAX_ELEMENTS}}, .strides = {1}};
+}
+
+/* Accumulates from `at` to the end of the span or of the tile, and gives where that is. */
+static int advance(kq_tally *tally, const kq_fold *fold, accumulator *accumulate, void *tile,
+                   int at, int count)
+{
+    bool restarts = tally->span_left == 0;
+    if (restarts)
+        tally->span_left = MIN(fold->span, fold->length - tally->column);
+    int taken = (int)MIN(tally->span_left, count - at);
+    accumulate(tile, at, taken, &tally->total, restarts);
+    tally->span_left -= taken;
+    tally->column = tally->column + taken == fold->length ? 0 : tally->column + taken;
+    return at + taken;
+}
+
+void kq_host_fold(const kq_node *map, const kq_term *term, const kq_host_job *job, void *tile,
+                  int count, kq_tally *tally)
+{
+    kq_domain domain = kq_domain_of(term->dtype);
+    size_t total_bytes = kq_domain_bytes(domain);
+    kq_view dense = dense_view(term->dtype);
+    int ended = 0;
+    for (int at = 0; at < count;) {
+        at = advance(tally, &map->fold, accumulators[term->formula][domain], tile, at, count);
+        if (tally->span_left == 0)
+            memcpy((char *)tile + ended++ * total_bytes, &tally->total, total_bytes);
+    }
+    kq_tile_store(tile, &dense, job->operands[term->index], tally->stored, ended);
+    tally->stored += ended;
+}
+
+void kq_host_scan(const kq_node *node, const kq_host_job *job)
+{
     const kq_view *view = &node->operands[0].view;
-    kq_domain domain = kq_domain_of(view->dtype);
-    size_t total_bytes = domain == KQ_DOMAIN_f32 ? sizeof(float) : sizeof(uint64_t);
-    accumulator *accumulate = accumulators[node->fold.formula][domain];
-    kq_view dense = {.dtype = view->dtype, .shape = {1, {KQ_MAX_ELEMENTS}}, .strides = {1}};
+    accumulator *accumulate = accumulators[node->fold.formula][kq_domain_of(view->dtype)];
+    kq_view dense = dense_view(view->dtype);
+    kq_tally tally = {0};
     int64_t elements = kq_shape_count(&node->shape);
-    int64_t stored = 0;
-    int64_t column = 0;
-    int64_t span_left = 0;
-    uint64_t total = 0;
     for (int64_t start = 0; start < elements; start += KQ_TILE) {
         int count = (int)MIN(elements - start, KQ_TILE);
-        int ended = 0;
-        kq_tile_load(tile, view, job->operands[0], start, count);
-        for (int at = 0; at < count;) {
-            bool restarts = span_left == 0;
-            if (restarts)
-                span_left = MIN(node->fold.span, node->fold.length - column);
-            int taken = (int)MIN(span_left, count - at);
-            accumulate(tile, at, taken, &total, restarts);
-            at += taken;
-            span_left -= taken;
-            column = column + taken == node->fold.length ? 0 : column + taken;
-            if (span_left == 0)
-                memcpy(totals + ended++ * total_bytes, &total, sizeof total);
-        }
-        bool is_scan = node->kind == KQ_NODE_SCAN;
-        kq_tile_store(is_scan ? tile : totals, &dense, job->operands[1], stored,
-                      is_scan ? count : ended);
-        stored += is_scan ? count : ended;
+        kq_tile_load(job->tiles, view, job->operands[0], start, count);
+        for (int at = 0; at < count;)
+            at = advance(&tally, &node->fold, accumulate, job->tiles, at, count);
+        kq_tile_store(job->tiles, &dense, job->operands[1], start, count);
     }
 }
 
 void kq_host_scatter(const kq_node *node, const kq_host_job *job)
 {
-    kq_view dense = {
-        .dtype = node->operands[0].view.dtype, .shape = {1, {KQ_MAX_ELEMENTS}}, .strides = {1}};
+    kq_view dense = dense_view(node->operands[0].view.dtype);
     const int64_t *offsets = job->operands[2];
     char *old = job->tiles;
     char *update = old + KQ_TILE_BYTES;

@@ -13,8 +13,20 @@ typedef struct {
 
 /* Their nodes have at least one axis. */
 void kq_host_map(const kq_node *node, const kq_host_job *job);
-void kq_host_fold(const kq_node *node, const kq_host_job *job); /* and scan */
+void kq_host_scan(const kq_node *node, const kq_host_job *job);
 void kq_host_scatter(const kq_node *node, const kq_host_job *job);
+
+/* How far a fold or scan has come. It starts as zeros. */
+typedef struct {
+    int64_t column;
+    int64_t span_left;
+    int64_t stored;
+    uint64_t total;
+} kq_tally;
+
+/* Takes the next `count` elements of a KQ_TERM_FOLD from a tile, which it spoils. */
+void kq_host_fold(const kq_node *map, const kq_term *term, const kq_host_job *job, void *tile,
+                  int count, kq_tally *tally);
 
 /* Tiles (tile.c): short runs of elements, widened to their domain. */
 
@@ -29,6 +41,11 @@ void kq_tile_store(const void *tile, const kq_view *view, void *first, int64_t s
 /* Loads each element from `offsets` further on. */
 void kq_tile_gather(void *tile, const kq_view *view, const void *first, int64_t start, int count,
                     const long long *offsets);
+
+static inline size_t kq_domain_bytes(kq_domain domain)
+{
+    return domain == KQ_DOMAIN_f32 ? sizeof(float) : sizeof(uint64_t);
+}
 
 void kq_tile_apply(kq_formula formula, kq_domain domain, void *tile, const void *const args[3],
                    int count);

@@ -7,6 +7,7 @@ typedef struct {
     const kq_host_job *job;
     int64_t start;
     int count;
+    kq_tally *tallies; /* for each operand */
 } cursor;
 
 static void *tile_of(const cursor *at, int term)
@@ -68,6 +69,10 @@ static void evaluate(const cursor *at, const kq_term *term, void *tile)
         kq_tile_store(args[0], &node->operands[term->index].view, at->job->operands[term->index],
                       at->start, at->count);
         break;
+    case KQ_TERM_FOLD:
+        memcpy(tile, args[0], at->count * kq_domain_bytes(kq_domain_of(term->dtype)));
+        kq_host_fold(node, term, at->job, tile, at->count, &at->tallies[term->index]);
+        break;
     case KQ_TERM_NUMBER:
         kq_tile_fill(kq_domain_of(term->dtype), tile, term->number, at->count);
         break;
@@ -94,7 +99,9 @@ static void evaluate(const cursor *at, const kq_term *term, void *tile)
 
 void kq_host_map(const kq_node *node, const kq_host_job *job)
 {
-    cursor at = {.node = node, .job = job};
+    kq_tally tallies[KQ_MAX_OPERANDS];
+    memset(tallies, 0, node->operand_count * sizeof *tallies);
+    cursor at = {.node = node, .job = job, .tallies = tallies};
     int64_t total = kq_shape_count(&node->shape);
     for (; at.start < total; at.start += KQ_TILE) {
         at.count = (int)MIN(total - at.start, KQ_TILE);

@@ -72,7 +72,7 @@ void kq_tile_store(const void *tile, const kq_view *view, void *first, int64_t s
 void kq_tile_gather(void *tile, const kq_view *view, const void *first, int64_t start, int count,
                     const long long *offsets)
 {
-    size_t wide_bytes = kq_domain_of(view->dtype) == KQ_DOMAIN_f32 ? sizeof(float) : sizeof(double);
+    size_t wide_bytes = kq_domain_bytes(kq_domain_of(view->dtype));
     for (int done = 0, run; done < count; done += run) {
         for (run = 1; done + run < count && offsets[done + run] == offsets[done]; run++)
             continue;

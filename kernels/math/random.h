@@ -59,12 +59,19 @@ KQ_INLINE double kq_uniform_f64(kq_philox_block block, kq_u64 index)
     return (double)(bits >> 11) * (1 / 9007199254740992.0);
 }
 
+/* Within one turn the GPU's own circuits are off by less than 1e-6. */
+#ifdef __CUDACC_RTC__
+#define KQ_QUICK(function) __##function
+#else
+#define KQ_QUICK(function) function
+#endif
+
 /* The Box-Muller transform, which makes a pair of neighbours from a pair. */
 KQ_INLINE float kq_normal_f32(kq_philox_block block, kq_u64 index)
 {
     float radius = sqrtf(-2 * logf(1 - kq_uniform_f32(block, index & ~1ULL)));
     float angle = 6.2831853F * kq_uniform_f32(block, index | 1);
-    return radius * (index & 1 ? sinf(angle) : cosf(angle));
+    return radius * (index & 1 ? KQ_QUICK(sinf)(angle) : KQ_QUICK(cosf)(angle));
 }
 
 KQ_INLINE double kq_normal_f64(kq_philox_block block, kq_u64 index)

@@ -292,10 +292,18 @@ static kq_view fold_rows(kq_builder *build, kq_formula formula, kq_view x, int64
 {
     int64_t spans = (length + FOLD_SPAN - 1) / FOLD_SPAN;
     kq_view result = kq_new_tensor(build, x.dtype, (kq_shape){2, {rows, spans}});
-    kq_node *node = kq_new_node(build, KQ_NODE_FOLD, x.shape);
-    node->fold = (kq_fold){.formula = formula, .length = length, .span = MIN(length, FOLD_SPAN)};
-    kq_node_add_operand(node, x, false);
-    kq_node_add_operand(node, result, true);
+    kq_view totals = {.dtype = x.dtype, .block = result.block, .shape = x.shape};
+    kq_node *map = kq_new_node(build, KQ_NODE_MAP, x.shape);
+    map->fold = (kq_fold){.length = length, .span = MIN(length, FOLD_SPAN)};
+    /* Adding +0 would lose the sign of -0. */
+    kq_number start = formula == KQ_Add ? -0.0L : kq_fold_identity(formula, x.dtype);
+    kq_term fold = {.kind = KQ_TERM_FOLD,
+                    .dtype = x.dtype,
+                    .args = {load(build, map, x)},
+                    .formula = formula,
+                    .number = kq_scalar(x.dtype, start).number};
+    fold.index = kq_node_add_operand(map, totals, true);
+    kq_node_add_term(map, fold);
     return spans > 1 ? fold_rows(build, formula, result, rows, spans) : result;
 }
 
@@ -315,8 +323,8 @@ kq_view kq_reduce(kq_builder *build, kq_formula formula, kq_view x, unsigned axe
         return kq_expand(build, kq_scalar(x.dtype, kq_fold_identity(formula, x.dtype)), kept);
     if (length == 1)
         return x;
-    rows = kq_widen(build, rows.block == KQ_NO_BLOCK ? kq_copy(build, rows) : rows);
-    kq_view folded = fold_rows(build, formula, rows, kq_shape_count(&kept), length);
+    kq_view folded =
+        fold_rows(build, formula, kq_widen(build, rows), kq_shape_count(&kept), length);
     return kq_cast(build, kq_reshape(build, folded, kept), x.dtype);
 }
 

@@ -1,5 +1,9 @@
 #include "kernels/plan/builder.h"
 
+enum {
+    REACH = 8 /* nodes */
+};
+
 static bool is_same_view(const kq_view *a, const kq_view *b)
 {
     return a->block == b->block && a->first == b->first &&
@@ -22,32 +26,83 @@ static int find_held(const kq_node *map, const kq_view *view)
     return -1;
 }
 
-/* Whether `later` reads elements that `map` writes at other positions. */
-static bool reads_across(const kq_node *map, const kq_node *later)
+/* Whether a term of `map` makes elements that `reader` takes at other positions. */
+static bool writes_across(const kq_node *map, const kq_view *read, const kq_term *reader)
 {
-    for (const kq_term *term = later->terms; term < later->terms + later->term_count; term++) {
-        if (term->kind != KQ_TERM_LOAD && term->kind != KQ_TERM_GATHER)
+    for (const kq_term *term = map->terms; term < map->terms + map->term_count; term++) {
+        if (term->kind != KQ_TERM_STORE && term->kind != KQ_TERM_FOLD)
             continue;
-        const kq_view *read = &later->operands[term->index].view;
-        for (int j = 0; j < map->operand_count; j++) {
-            const kq_operand *made = &map->operands[j];
-            if (made->written && made->view.block == read->block &&
-                (term->kind == KQ_TERM_GATHER || !is_same_view(&made->view, read)))
-                return true;
-        }
+        const kq_view *made = &map->operands[term->index].view;
+        if (made->block == read->block &&
+            (term->kind == KQ_TERM_FOLD || reader->kind == KQ_TERM_GATHER ||
+             !is_same_view(made, read)))
+            return true;
     }
     return false;
 }
 
+static bool reads_across(const kq_node *map, const kq_node *later)
+{
+    for (const kq_term *term = later->terms; term < later->terms + later->term_count; term++)
+        if ((term->kind == KQ_TERM_LOAD || term->kind == KQ_TERM_GATHER) &&
+            writes_across(map, &later->operands[term->index].view, term))
+            return true;
+    return false;
+}
+
+static bool has_adjacent_rows(const kq_node *map)
+{
+    int axis = map->shape.rank - 1;
+    while (axis > 0 && map->shape.dims[axis] == 1)
+        axis--;
+    for (int i = 0; i < map->operand_count; i++)
+        if (llabs(map->operands[i].view.strides[axis]) > 1)
+            return false;
+    return true;
+}
+
+/* A fold sets the order of the walk, which must not be a slow one for the other map. */
+static bool walk_alike(const kq_node *a, const kq_node *b)
+{
+    if (!kq_shape_equal(&a->shape, &b->shape))
+        return false;
+    if (kq_node_folds(a) == kq_node_folds(b))
+        return a->fold.length == b->fold.length;
+    return has_adjacent_rows(kq_node_folds(a) ? b : a);
+}
+
 static bool can_join(const kq_node *map, const kq_node *later)
 {
-    return map->kind == KQ_NODE_MAP && later->kind == KQ_NODE_MAP &&
-           kq_shape_equal(&map->shape, &later->shape) &&
-           map->operand_count + later->operand_count <= KQ_MAX_OPERANDS &&
+    return walk_alike(map, later) && map->operand_count + later->operand_count <= KQ_MAX_OPERANDS &&
            map->term_count + later->term_count <= KQ_MAX_TERMS && !reads_across(map, later);
 }
 
-/* Appends the terms of `later`, less its stores to blocks that are not `needed` (if given). */
+static bool must_follow(const kq_node *later, const kq_node *earlier)
+{
+    for (const kq_operand *a = earlier->operands; a < earlier->operands + earlier->operand_count;
+         a++)
+        for (const kq_operand *b = later->operands; b < later->operands + later->operand_count; b++)
+            if (a->view.block == b->view.block && (a->written || b->written))
+                return true;
+    return false;
+}
+
+/* The latest of the nodes that can take `later` in, or NULL. A map may overtake a few others. */
+static kq_node *find_host(const GPtrArray *nodes, const kq_node *later)
+{
+    for (size_t back = 1; later->kind == KQ_NODE_MAP && back <= MIN(nodes->len, REACH); back++) {
+        kq_node *earlier = nodes->pdata[nodes->len - back];
+        if (earlier->kind != KQ_NODE_MAP)
+            break;
+        if (can_join(earlier, later))
+            return earlier;
+        if (must_follow(later, earlier))
+            break;
+    }
+    return NULL;
+}
+
+/* Appends the terms of `later`, less those that write blocks that are not `needed` (if given). */
 static void append_terms(kq_node *map, const kq_node *later, const bool *needed)
 {
     int moved[KQ_MAX_TERMS] = {0};
@@ -55,7 +110,7 @@ static void append_terms(kq_node *map, const kq_node *later, const bool *needed)
         kq_term term = later->terms[i];
         for (int arg = 0; arg < 3; arg++)
             term.args[arg] = moved[term.args[arg]];
-        if (touches_memory(&term)) {
+        if (touches_memory(&term) || term.kind == KQ_TERM_FOLD) {
             const kq_operand *operand = &later->operands[term.index];
             moved[i] = operand->written ? -1 : find_held(map, &operand->view);
             if (moved[i] >= 0 || (operand->written && needed && !needed[operand->view.block]))
@@ -64,6 +119,8 @@ static void append_terms(kq_node *map, const kq_node *later, const bool *needed)
         } else if (term.kind == KQ_TERM_GATHER) {
             term.index = kq_node_add_operand(map, later->operands[term.index].view, false);
         }
+        if (term.kind == KQ_TERM_FOLD)
+            map->fold = later->fold;
         moved[i] = kq_node_add_term(map, term);
     }
 }
@@ -71,17 +128,15 @@ static void append_terms(kq_node *map, const kq_node *later, const bool *needed)
 static void join_maps(kq_plan *plan)
 {
     GPtrArray *joined = g_ptr_array_new_with_free_func(kq_node_free);
-    kq_node *last = NULL;
     for (size_t i = 0; i < plan->nodes->len; i++) {
         kq_node *node = plan->nodes->pdata[i];
         if (!node)
             continue;
-        if (last && can_join(last, node)) {
-            append_terms(last, node, NULL);
-        } else {
-            last = g_steal_pointer(&plan->nodes->pdata[i]);
-            g_ptr_array_add(joined, last);
-        }
+        kq_node *host = find_host(joined, node);
+        if (host)
+            append_terms(host, node, NULL);
+        else
+            g_ptr_array_add(joined, g_steal_pointer(&plan->nodes->pdata[i]));
     }
     g_ptr_array_unref(plan->nodes);
     plan->nodes = joined;
@@ -169,7 +224,7 @@ static void sort_axes(kq_node *map)
     int order[KQ_MAX_RANK];
     int written = -1;
     for (const kq_term *term = map->terms; term < map->terms + map->term_count; term++) {
-        if (term->kind == KQ_TERM_INDEX || kq_term_is_random(term))
+        if (term->kind == KQ_TERM_INDEX || term->kind == KQ_TERM_FOLD || kq_term_is_random(term))
             return;
         if (term->kind == KQ_TERM_STORE)
             written = term->index;
@@ -194,7 +249,7 @@ void kq_plan_fuse(kq_plan *plan)
         if (node->kind == KQ_NODE_MAP) {
             sort_axes(node);
             merge_axes(node, node->operand_count);
-        } else if (node->kind == KQ_NODE_FOLD || node->kind == KQ_NODE_SCAN) {
+        } else if (node->kind == KQ_NODE_SCAN) {
             merge_axes(node, 1);
         }
     }

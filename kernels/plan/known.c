@@ -82,7 +82,7 @@ static void run(const kq_builder *build, const kq_node *node)
     else if (node->kind == KQ_NODE_SCATTER)
         kq_host_scatter(&copy, &job);
     else
-        kq_host_fold(&copy, &job);
+        kq_host_scan(&copy, &job);
 }
 
 static void catch_up(kq_builder *build)

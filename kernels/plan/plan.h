@@ -65,6 +65,7 @@ typedef enum {
     KQ_TERM_LOAD,    /* from operand `index` */
     KQ_TERM_GATHER,  /* likewise, but args[0] elements further on */
     KQ_TERM_STORE,   /* args[0] to operand `index` */
+    KQ_TERM_FOLD,    /* from `number`, `formula` over args[0] in each span; to operand `index` */
     KQ_TERM_NUMBER,  /* `number` */
     KQ_TERM_FORMULA, /* formula `index` of the args */
     KQ_TERM_CAST,    /* args[0], rounded to `dtype` */
@@ -80,13 +81,13 @@ typedef struct {
     kq_dtype dtype;
     int args[3];
     int index;
+    kq_formula formula;
     uint64_t number;
 } kq_term;
 
-/* Only the operands of a map or an attention, and the first of a fold or scan, may have gaps. */
+/* Only the operands of a map or an attention, and the first of a scan, may have gaps. */
 typedef enum {
     KQ_NODE_MAP,            /* evaluates `terms` for each element of `shape` */
-    KQ_NODE_FOLD,           /* combines each span of each row of `shape` into one element */
     KQ_NODE_SCAN,           /* running sums along each row of `shape` */
     KQ_NODE_SCATTER,        /* folds rows of updates, in order, into a target at their offsets */
     KQ_NODE_PRODUCT,        /* float32 matrix products */
@@ -101,10 +102,12 @@ typedef enum {
     KQ_NODE_KIND_COUNT,
 } kq_node_kind;
 
+/* How a node's elements divide into rows, and those into spans. The operand of a KQ_TERM_FOLD has
+ * one element for each span, back to back, and strides of 0. */
 typedef struct {
-    kq_formula formula;
-    int64_t length; /* of a row */
-    int64_t span;   /* the last of a row may be shorter */
+    kq_formula formula; /* of a scan or scatter */
+    int64_t length;     /* of a row; 0 in a map that does not fold */
+    int64_t span;       /* the last of a row may be shorter */
 } kq_fold;
 
 /* `count` times [rows, depth] x [depth, columns]. */
@@ -241,7 +244,7 @@ void kq_plan_free(kq_plan *plan); /* Accepts NULL. */
 /* The same with a KQ_NODE_LOOK around each step, across which nothing is fused. */
 kq_plan *kq_plan_new_observed(const kq_pipeline *pipeline, const kq_dims *dims, kq_error *err);
 
-/* Drops unused work and joins runs of maps. No result changes by a bit. */
+/* Drops unused work and joins maps. No result changes by a bit. */
 void kq_plan_fuse(kq_plan *plan);
 
 /* Gives each block its offset. Blocks whose lives do not overlap share memory. */
@@ -263,6 +266,11 @@ static inline kq_allocation *kq_plan_block(const kq_plan *plan, int index)
 static inline bool kq_node_is_users_code(const kq_node *node)
 {
     return node->kind == KQ_NODE_KERNEL || node->kind == KQ_NODE_PLUGIN;
+}
+
+static inline bool kq_node_folds(const kq_node *node)
+{
+    return node->kind == KQ_NODE_MAP && node->fold.length > 0;
 }
 
 static inline bool kq_term_is_random(const kq_term *term)

@@ -173,6 +173,80 @@ TEST(a_layer_with_its_bias_residual_and_relu_is_one_node)
     rig_check_batch_invariance(layer, inputs, 100);
 }
 
+static void check_moments(const float *x, int rows, int length, const char *outputs,
+                          const kq_port *ports)
+{
+    const float *sums = (const float *)(outputs + ports[0].offset);
+    const float *peaks = (const float *)(outputs + ports[1].offset);
+    const float *squares = (const float *)(outputs + ports[2].offset);
+    for (int row = 0; row < rows; row++) {
+        double sum = 0;
+        float peak = 0;
+        for (int at = row * length; at < (row + 1) * length; at++) {
+            assert_close(squares[at], x[at] * x[at], 0, "square");
+            sum += squares[at];
+            peak = MAX(peak, x[at] + squares[at]);
+        }
+        assert_close(sums[row], sum, 1e-5, "sum");
+        assert_close(peaks[row], peak, 0, "peak");
+    }
+}
+
+TEST(elementwise_ops_and_their_reductions_make_one_pass)
+{
+    enum {
+        ROWS = 3
+    };
+    static const int lengths[] = {2, 8, 33, 248, 256, 264, 700, 2048, 2056, 5001, 16384};
+    g_autoptr(rig) moments =
+        rig_new(rig_device(),
+                "{'name': 'moments', 'dims': {'n': 16384}, 'outputs': ['sum', 'peak', 'square'],"
+                " 'inputs': {'x': {'dtype': 'float32', 'shape': [%d, 'n']}},"
+                " 'constants': {'axes': {'dtype': 'int64', 'shape': [1], 'values': 1}},"
+                " 'steps': [{'op': 'Mul', 'in': ['x', 'x'], 'out': ['square']},"
+                "           {'op': 'ReduceSum', 'in': ['square', 'axes'], 'out': ['sum']},"
+                "           {'op': 'Add', 'in': ['x', 'square'], 'out': ['both']},"
+                "           {'op': 'ReduceMax', 'in': ['both', 'axes'], 'out': ['peak']}]}",
+                ROWS);
+    g_autofree float *x = random_floats(ROWS * 16384, 0, 1, 5);
+    for (size_t i = 0; i < G_N_ELEMENTS(lengths); i++) {
+        rig_resize(moments, lengths[i], 0);
+        /* A long row takes a second stage. */
+        assert_int_equal(count_nodes(moments, KQ_NODE_MAP), lengths[i] > 2048 ? 2 : 1);
+        g_autofree char *outputs = rig_run(moments, x, 1, 0);
+        check_moments(x, ROWS, lengths[i], outputs, moments->layout->outputs.ports);
+        rig_check_batch_invariance(moments, x, 32);
+    }
+}
+
+/* Each case walks the elements in another way when it is fused than when it is not. */
+TEST(a_fused_reduction_adds_in_the_order_of_a_separate_one)
+{
+    static const struct {
+        const char *shape;
+        const char *axes;
+    } cases[] = {{"[64, 12]", "[0, 1]"},
+                 {"[3, 64, 16]", "[1, 2]"},
+                 {"[256, 256]", "[0, 1]"},
+                 {"[256, 1, 256]", "[0, 1]"},
+                 {"[5, 1, 24]", "[1, 2]"}};
+    g_autofree float *x = random_floats(256 * 256, -1, 1, 6);
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(rig) noisy =
+            rig_new(rig_device(),
+                    "{'name': 'noisy', 'outputs': ['y'], 'inputs': {'x': {'dtype': 'float32', "
+                    "'shape': %s}},"
+                    " 'constants': {'axes': {'dtype': 'int64', 'shape': [2], 'values': %s},"
+                    "               'last': {'dtype': 'int64', 'shape': [1], 'values': -1}},"
+                    " 'steps': [{'op': 'ReduceMean', 'in': ['x', 'last'], 'out': ['mean']},"
+                    "           {'op': 'RandomNormalLike', 'in': ['x'], 'out': ['z']},"
+                    "           {'op': 'Sum', 'in': ['z', 'x', 'mean'], 'out': ['all']},"
+                    "           {'op': 'ReduceSum', 'in': ['all', 'axes'], 'out': ['y']}]}",
+                    cases[i].shape, cases[i].axes);
+        rig_check_batch_invariance(noisy, x, 7);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest cases[] = {
@@ -183,6 +257,8 @@ int main(void)
         cmocka_unit_test(each_round_draws_new_random_numbers),
         cmocka_unit_test(heat_diffuses_for_a_thousand_steps_in_one_graph),
         cmocka_unit_test(a_layer_with_its_bias_residual_and_relu_is_one_node),
+        cmocka_unit_test(elementwise_ops_and_their_reductions_make_one_pass),
+        cmocka_unit_test(a_fused_reduction_adds_in_the_order_of_a_separate_one),
     };
     return run_on_each_device(cases);
 }

@@ -4,6 +4,7 @@
 enum {
     KQ_GPU_RANK = 8,
     KQ_GPU_PORTS = 64,
+    KQ_GPU_WARP = 32,             /* threads */
     KQ_GPU_BLOCK = 256,           /* threads */
     KQ_GPU_PACK = 8,              /* elements that a thread moves at once, where it can */
     KQ_GPU_ATTENTION_BLOCK = 128, /* threads */
@@ -29,7 +30,7 @@ typedef struct {
     int strides[KQ_GPU_RANK];
 } kq_gpu_operand;
 
-/* The geometry of a map, fold or scan. It is a parameter, so a new shape needs no new kernel.
+/* The geometry of a map, scan or scatter. It is a parameter, so a new shape needs no new kernel.
  * Threads run along x within a job, and jobs along y. */
 typedef struct {
     kq_gpu_job *jobs;
@@ -38,8 +39,9 @@ typedef struct {
     int skips_padding;
     int rank;
     unsigned dims[KQ_GPU_RANK];
-    unsigned length; /* these three are for folds and scans */
+    unsigned length; /* this and the rest are for folds and scans */
     unsigned span;
+    unsigned run;   /* steps in a row that one thread takes */
     unsigned lanes; /* threads that share a span: a power of 2 up to 32 */
 } kq_gpu_walk;
 

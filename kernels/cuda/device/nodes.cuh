@@ -42,11 +42,11 @@ KQ_INLINE int kq_lane_stride(const kq_gpu_walk &walk, const kq_gpu_operand &oper
 /* Where the first N operands have the element at a row-major position. */
 template <int N>
 KQ_INLINE kq_list<int, N> kq_locate(const kq_gpu_walk &walk, const kq_gpu_operand *operands,
-                                    unsigned position)
+                                    unsigned position, bool is_straight = false)
 {
     kq_list<int, N> offsets = {};
 #pragma unroll 1
-    for (int axis = walk.rank - 1; axis > 0; axis--) {
+    for (int axis = is_straight ? 0 : walk.rank - 1; axis > 0; axis--) {
         unsigned outer = position / walk.dims[axis];
 #pragma unroll
         for (int i = 0; i < N; i++)
@@ -76,6 +76,11 @@ KQ_INLINE bool kq_has_work(const kq_gpu_walk &walk)
            (!walk.skips_padding || walk.jobs[kq_job()].live);
 }
 
+KQ_INLINE kq_u64 kq_seed(const kq_gpu_walk &walk)
+{
+    return walk.jobs[min(kq_job(), walk.capacity - 1)].seed;
+}
+
 template <int N, typename Body>
 KQ_INLINE void kq_map(const kq_gpu_walk &walk, const kq_gpu_operand *operands, Body body)
 {
@@ -86,48 +91,76 @@ KQ_INLINE void kq_map(const kq_gpu_walk &walk, const kq_gpu_operand *operands, B
 }
 
 /* The order of a fold or scan depends on the length of a row alone. All threads of a warp reach
- * each shuffle, with work or without. `Node` has load, store and combine. */
+ * each shuffle, with work or without. */
 
-template <typename Node, typename T, typename Load>
-KQ_INLINE T kq_fold_on(T total, unsigned last, unsigned step, unsigned end, Load load)
+KQ_INLINE unsigned kq_lane(const kq_gpu_walk &walk)
 {
+    return kq_thread() & (walk.lanes - 1);
+}
+
+/* The positions that this thread shares with the other lanes. */
+struct kq_span {
+    unsigned start;
+    unsigned end;
+};
+
+KQ_INLINE kq_span kq_own_span(const kq_gpu_walk &walk)
+{
+    unsigned number = kq_thread() / walk.lanes;
+    unsigned spans = (walk.length + walk.span - 1) / walk.span;
+    unsigned skipped = number % spans * walk.span;
+    unsigned start = number / spans * walk.length + skipped;
+    return {start, start + (kq_has_work(walk) ? min(walk.span, walk.length - skipped) : 0)};
+}
+
+template <int N, typename Body>
+KQ_INLINE void kq_map_packs_of_span(const kq_gpu_walk &walk, const kq_gpu_operand *operands,
+                                    Body body)
+{
+    kq_span span = kq_own_span(walk);
+#pragma unroll 1
+    for (unsigned step = span.start + kq_lane(walk); step < span.end; step += walk.lanes)
+        body(kq_job(), step, kq_locate<N>(walk, operands, step).at);
+}
+
+template <int N, typename Body>
+KQ_INLINE void kq_map_span(const kq_gpu_walk &walk, const kq_gpu_operand *operands, Body body)
+{
+    kq_span span = kq_own_span(walk);
+    unsigned first = span.start + kq_lane(walk) * walk.run;
+    if (walk.rank == 1 && walk.run == 1) {
+        /* With no loop to locate each element, several loads can be under way. */
 #pragma unroll 8
-    for (unsigned i = last + step; i < end; i += step)
-        total = Node::combine(total, load(i));
+        for (unsigned index = first; index < span.end; index += walk.lanes)
+            body(kq_job(), index, kq_locate<N>(walk, operands, index, true).at);
+        return;
+    }
+    for (; first < span.end; first += walk.lanes * walk.run)
+#pragma unroll 1
+        for (unsigned index = first; index < first + walk.run; index++)
+            body(kq_job(), index, kq_locate<N>(walk, operands, index).at);
+}
+
+/* The first lane gets the total of all. */
+template <auto combine, typename T> KQ_INLINE T kq_join_lanes(const kq_gpu_walk &walk, T total)
+{
+    for (unsigned distance = walk.lanes / 2; distance > 0; distance /= 2)
+        total = combine(total, __shfl_down_sync(~0U, total, distance, walk.lanes), 0);
     return total;
 }
 
-template <typename Node>
-KQ_INLINE void kq_fold(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
+template <typename T>
+KQ_INLINE void kq_store_total(const kq_gpu_walk &walk, const kq_gpu_operand &operand, T total)
 {
-    unsigned lane = kq_thread() & (walk.lanes - 1);
-    unsigned result = kq_thread() / walk.lanes;
-    unsigned spans = (walk.length + walk.span - 1) / walk.span;
-    unsigned skipped = result % spans * walk.span;
-    unsigned first = result / spans * walk.length + skipped;
-    unsigned count = kq_has_work(walk) ? min(walk.span, walk.length - skipped) : 0;
-    auto load = [&](unsigned i) {
-        return Node::load(operands[0], kq_job(), kq_locate<1>(walk, operands, first + i).at[0]);
-    };
-    auto total = lane < count ? load(lane) : 0;
-    /* With no loop to locate each element, several loads can be under way. */
-    auto load_straight = [&](unsigned i) {
-        return Node::load(operands[0], kq_job(), (int)(first + i) * operands[0].strides[0]);
-    };
-    total = walk.rank == 1 ? kq_fold_on<Node>(total, lane, walk.lanes, count, load_straight)
-                           : kq_fold_on<Node>(total, lane, walk.lanes, count, load);
-    for (unsigned distance = walk.lanes / 2; distance > 0; distance /= 2) {
-        auto other = __shfl_down_sync(~0U, total, distance, walk.lanes);
-        total = lane + distance < count ? Node::combine(total, other) : total;
-    }
-    if (lane == 0 && count > 0)
-        Node::store(operands[1], kq_job(), result, total);
+    if (kq_lane(walk) == 0 && kq_has_work(walk))
+        kq_element<T>(operand, kq_job(), kq_thread() / walk.lanes) = total;
 }
 
+/* `Node` has load, store and combine. */
 template <typename Node>
 KQ_INLINE void kq_scan(const kq_gpu_walk &walk, const kq_gpu_operand *operands)
 {
-    unsigned lane = kq_thread() & (walk.lanes - 1);
+    unsigned lane = kq_lane(walk);
     unsigned first = kq_thread() / walk.lanes * walk.length;
     unsigned count = kq_has_work(walk) ? walk.length : 0;
     decltype(Node::load(operands[0], 0, 0)) carried = 0;
