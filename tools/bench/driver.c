@@ -7,6 +7,7 @@
 
 /* A producer sleeps until this share of its window is free, so that it is woken seldom. */
 #define REFILL_DIVISOR 8
+#define FIRST_WINDOW 16
 
 typedef struct producer producer;
 
@@ -99,16 +100,22 @@ static void on_result(void *data, size_t index G_GNUC_UNUSED, const kernq_result
     }
 }
 
+/* The window opens as results come, or slow jobs would fill it and far outlast the run. */
+static uint64_t open_window(const producer *self)
+{
+    return MIN(self->answered + FIRST_WINDOW, self->driver->options.window);
+}
+
 static void await_room(producer *self)
 {
-    uint64_t window = self->driver->options.window;
+    uint64_t window = open_window(self);
     uint64_t wanted = self->sent + MAX(window / REFILL_DIVISOR, 1);
     g_mutex_lock(&self->lock);
     self->wake_at = wanted > window ? wanted - window : 0;
     while (self->answered < self->wake_at)
         g_cond_wait(&self->has_room, &self->lock);
     g_mutex_unlock(&self->lock);
-    self->allowed = self->answered + window;
+    self->allowed = self->answered + open_window(self);
 }
 
 /* One is free, since there is room in the window. */

@@ -1,10 +1,13 @@
 """The option's work in CuPy, with no queue and no disk."""
 
 import contextlib
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import numpy
 
@@ -26,19 +29,61 @@ ROOT = Path(__file__).resolve().parents[3]
 THREADS = 256
 
 
-def _serve(pipe: Connection, _: int, work: Work, market: list[float], device: int) -> None:
+Pricer = Callable[[Any, int], Any]
+"""From strikes and a seed to rows of a price and its standard error, all on the device."""
+
+MakePricer = Callable[[int, list[float]], Pricer]
+"""From the number of paths and the market."""
+
+
+def _by_kernel(paths: int, market: list[float]) -> Pricer:
+    import cupy
+
+    source = Path(__file__).with_name("option.cu").read_text()
+    kernel = cupy.RawKernel(source, "price_many", ("-I", str(ROOT)))
+    scalars = (numpy.int32(paths), *map(numpy.float32, market))
+
+    def price(strikes: Any, seed: int) -> Any:
+        results = cupy.empty((len(strikes), 2), numpy.float32)
+        kernel((len(strikes),), (THREADS,), (strikes, results, numpy.uint64(seed), *scalars))
+        return results
+
+    return price
+
+
+def _by_arrays(paths: int, market: list[float]) -> Pricer:
+    """Its `mean` and `std` along rows are slower than matrix products."""
+    import cupy
+
+    spot, rate, volatility, years = market
+    spread, discount = volatility * math.sqrt(years), math.exp(-rate * years)
+    weights = cupy.full(paths, 1 / paths, numpy.float32)
+
+    def payoffs(z: Any, strikes: Any) -> Any:
+        payoff = cupy.maximum(spot * cupy.exp(z * spread - spread**2 / 2) - strikes * discount, 0)
+        return payoff, payoff * payoff
+
+    fused = cupy.fuse(payoffs)
+
+    def price(strikes: Any, _: int) -> Any:
+        z = cupy.random.standard_normal((len(strikes), paths), numpy.float32)
+        mean, mean_square = (each @ weights for each in fused(z, strikes[:, None]))
+        return cupy.stack([mean, cupy.sqrt((mean_square - mean * mean) / (paths - 1))], axis=1)
+
+    return price
+
+
+def _serve(
+    pipe: Connection, _: int, make: MakePricer, work: Work, market: list[float], device: int
+) -> None:
     import cupy
 
     cupy.cuda.Device(device).use()
-    source = Path(__file__).with_name("option.cu").read_text()
-    kernel = cupy.RawKernel(source, "price_many", ("-I", str(ROOT)))
-    strikes, scalars = work.pool(), (numpy.int32(work.paths), *map(numpy.float32, market))
+    strikes, pricer = work.pool(), make(work.paths, market)
 
     def price(first: int, batch: int) -> tuple[Array, Array]:
         given = strikes[first % (DISTINCT_JOBS - batch) :][:batch]
-        results = cupy.empty((batch, 2), numpy.float32)
-        kernel((batch,), (THREADS,), (cupy.asarray(given), results, numpy.uint64(first), *scalars))
-        return given, results.get()
+        return given, pricer(cupy.asarray(given), first).get()
 
     price(0, 1)
     pipe.send("ready")
@@ -52,7 +97,7 @@ def _serve(pipe: Connection, _: int, work: Work, market: list[float], device: in
 
 
 @contextlib.contextmanager
-def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
+def _start(make: MakePricer, setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
     if not setup.has_gpu:
         raise Skipped("CuPy needs a GPU")
     require_modules("cupy")
@@ -66,8 +111,11 @@ def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
             check_price(strike, price, error, market)
         return {"jobs_per_second": rate}
 
-    with start_crew(1, _serve, work, market, int(setup.device.partition(":")[2])) as pipes:
+    with start_crew(1, _serve, make, work, market, int(setup.device.partition(":")[2])) as pipes:
         yield run
 
 
-CUPY = System("a CUDA kernel in CuPy, with no queue", _start, length=1 / 3)
+CUPY = System("CuPy's arrays, with no queue", partial(_start, _by_arrays), length=1 / 3)
+CUPY_KERNEL = System(
+    "a CUDA kernel in CuPy, with no queue", partial(_start, _by_kernel), length=1 / 3
+)

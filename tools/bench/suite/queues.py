@@ -13,7 +13,7 @@ from suite.prices import check_price, market_of
 from suite.processes import Process, json_of, output_of, spawn
 from suite.setup import Failed, Figures, Load, Settings, Setup, Skipped
 from suite.system import Run, System
-from suite.works import OPTION_KERNEL, Array, Work
+from suite.works import LONG_OPTIONS, Array, Work
 
 _group_numbers = itertools.count()
 
@@ -80,7 +80,7 @@ def start_queue(
 
 
 def _check_prices(queue: Queue, work: Work) -> None:
-    """`kernq bench` cannot run a Kernel step again on the CPU."""
+    """By the formula, since `kernq bench` cannot run a Kernel step again on the CPU."""
     queue.add(work)
     strikes = work.inputs()[:64]
     with queue.saved(strikes) as rows:
@@ -92,11 +92,10 @@ def _check_prices(queue: Queue, work: Work) -> None:
 
 @contextlib.contextmanager
 def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
-    is_kernel = work == OPTION_KERNEL
-    if is_kernel and not setup.has_gpu:
-        raise Skipped("a Kernel step needs a GPU")
+    if work in LONG_OPTIONS and not setup.has_gpu:
+        raise Skipped("it needs a GPU")
     with start_queue(setup) as queue:
-        if is_kernel:
+        if work in LONG_OPTIONS:
             _check_prices(queue, work)
         yield lambda load, _: queue.bench(work, load)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from peers.celery_queue import CELERY
-from peers.cupy_option import CUPY
+from peers.cupy_option import CUPY, CUPY_KERNEL
 from peers.stores import POSTGRES, REDIS, REDIS_PYTORCH, VALKEY
 from peers.triton_server import TRITON
 from suite import works
@@ -21,6 +21,7 @@ SYSTEMS = {
     "valkey": VALKEY,
     "postgres": POSTGRES,
     "cupy": CUPY,
+    "kernel": CUPY_KERNEL,
     "disk": DISK,
 }
 
@@ -69,7 +70,7 @@ def noop_row(input_bytes: int, streams: Settings, postgres: Settings) -> Row:
     return Row(f"noop-{input_bytes}", work, peers | {"disk": {}}, targets, is_for_cpu=True)
 
 
-COMPUTE_BOUND = (Target("share of the device's time", 0.95, figure="device_busy"), times(1, "cupy"))
+BUSY = Target("share of the device's time", 0.95, figure="device_busy")
 LONE_REDIS = redis(1, 1, 1, 1, 1)
 ROWS = (
     Row(
@@ -128,9 +129,26 @@ ROWS = (
         (Target("steps/s", 20_000),),
         length=1 / 3,
     ),
-    Row("option", works.OPTION, {"cupy": {"batch": 8192}}, COMPUTE_BOUND),
     Row(
-        "option-kernel", works.OPTION_KERNEL, {"cupy": {"batch": 8192}}, COMPUTE_BOUND, length=2 / 3
+        "option",
+        works.OPTION,
+        {"cupy": {"batch": 8192}, "kernel": {"batch": 8192}},
+        (times(1, "cupy"),),
+        length=2 / 3,
+    ),
+    Row(
+        "option-ops",
+        works.OPTION_OPS,
+        {"cupy": {"batch": 512}, "kernel": {"batch": 8192}},
+        (BUSY, times(1, "cupy", "kernel")),
+        length=2 / 3,
+    ),
+    Row(
+        "option-kernel",
+        works.OPTION_KERNEL,
+        {"kernel": {"batch": 8192}},
+        (BUSY, times(1, "kernel")),
+        length=2 / 3,
     ),
     noop_row(256, redis(8, 32, 16384, 1024, 256), clients(2, 4, 8192, batch=2048, chunk=1024)),
     noop_row(4096, redis(8, 32, 16384, 256, 64), clients(2, 1, 8192, batch=2048, chunk=128)),

@@ -55,7 +55,7 @@ class Work:
             return resnet.write_pipeline(setup.scratch)
         if self.name == sentences.NAME:
             return sentences.write_pipeline(setup.scratch)
-        if self == OPTION_KERNEL:
+        if self in LONG_OPTIONS:
             return Path(__file__).parents[1] / "peers" / f"{self.name}.json"
         return setup.examples / f"{self.name}.json"
 
@@ -65,8 +65,12 @@ class Work:
     def bench_arguments(self, setup: Setup) -> list[object]:
         if self.name in (resnet.NAME, sentences.NAME):
             return [self.pipeline(setup), f"--tolerance={self.tolerance}"]
-        if self == OPTION_KERNEL:
-            return [self.pipeline(setup), "--values={}={}..{}".format(self.input, *self.values)]
+        if self in LONG_OPTIONS:
+            return [
+                self.pipeline(setup),
+                "--values={}={}..{}".format(self.input, *self.values),
+                f"--tolerance={self.tolerance}",
+            ]
         if self.name == "noop":
             return [self.name, f"--dim=n={self.input_bytes}"]
         return [self.name, f"--streams={self.streams}"] if self.streams else [self.name]
@@ -91,5 +95,7 @@ SENTENCES = Work(
 )
 GRU = Work("gru", "x", (64,), "y", 128, 1e-4, streams=1000)
 ONE_STREAM = replace(GRU, streams=1)
-OPTION = Work("option", "strike", (), "price", 2, values=(80, 120), paths=1 << 16)
+OPTION = Work("option", "strike", (), "price", 2, 1e-3, values=(80, 120), paths=1 << 16)
 OPTION_KERNEL = replace(OPTION, name="option_kernel", paths=1 << 20)
+OPTION_OPS = replace(OPTION_KERNEL, name="option_ops")
+LONG_OPTIONS = (OPTION_OPS, OPTION_KERNEL)
