@@ -109,13 +109,23 @@ static bool record(const kq_gpu_batch *batch, CUevent event, kq_error *err)
     return kq_cuda_ok(nv.cuEventRecord(event, batch->stream), "record an event", err);
 }
 
+/* Three that computed at once would also end at once, and leave the device with nothing to do. */
+static bool compute(kq_gpu_batch *batch, kq_error *err)
+{
+    const GQueue *busy = &batch->gpu->busy;
+    const kq_gpu_lane *ahead = busy->length == KQ_LANES - 1 ? busy->head->data : NULL;
+    return (!ahead ||
+            kq_cuda_ok(nv.cuStreamWaitEvent(batch->stream, ahead->finished, 0), "wait", err)) &&
+           record(batch, batch->lane->started, err) && kq_batch_compute(batch, err);
+}
+
 /* A small launch with state joins the stream of the one before it, which is the quickest way to
  * follow it. */
 static bool enqueue_small(kq_gpu_batch *batch, kq_error *err)
 {
     if (has_state(batch) && batch->gpu->state_stream)
         batch->stream = batch->gpu->state_stream;
-    return record(batch, batch->lane->started, err) && kq_batch_compute(batch, err);
+    return compute(batch, err);
 }
 
 /* A large one keeps its own stream and waits only to compute, so that its copies overlap. */
@@ -127,8 +137,8 @@ static bool enqueue_large(kq_gpu_batch *batch, kq_error *err)
     if (has_state(batch) && gpu->state_stream &&
         !kq_cuda_ok(nv.cuStreamWaitEvent(batch->stream, gpu->state_event, 0), "wait", err))
         return false;
-    return record(batch, batch->lane->started, err) && kq_batch_compute(batch, err) &&
-           record(batch, batch->lane->computed, err) && transfer(batch, false, err);
+    return compute(batch, err) && record(batch, batch->lane->computed, err) &&
+           transfer(batch, false, err);
 }
 
 static bool enqueue(kq_gpu_batch *batch, kq_error *err)

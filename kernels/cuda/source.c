@@ -19,6 +19,7 @@ typedef struct {
     kq_gait gait;
     int number_count;
     GString *opening; /* once for each thread */
+    GString *packs;   /* for each pack */
     GString *values;  /* for each element */
     GString *effects; /* after those, so that no load has to wait behind a store */
     GString *closing;
@@ -57,34 +58,44 @@ kq_gait kq_gait_of(const kq_plan *plan, const kq_node *node)
     return gait;
 }
 
+static bool is_same_in_pack(const map_writer *self, const kq_term *term)
+{
+    if (!self->gait.in_packs || term->kind != KQ_TERM_LOAD)
+        return false;
+    const kq_view *view = &self->map->operands[term->index].view;
+    return view->strides[view->shape.rank - 1] == 0;
+}
+
 static void write_element(GString *text, const map_writer *self, const kq_term *term)
 {
     int operand = term->index;
-    const kq_view *view = &self->map->operands[operand].view;
     if (self->gait.packed >> operand & 1) {
         g_string_append_printf(text, "p%d.at[lane]", operand);
         return;
     }
     g_string_append_printf(text, "kq_element<kq_stored_%s>(operands.at[%d], job, at[%d]",
                            kq_dtype_name(term->dtype), operand, operand);
-    if (self->gait.in_packs && view->strides[view->shape.rank - 1] != 0)
+    if (self->gait.in_packs && !is_same_in_pack(self, term))
         g_string_append_printf(text, " + lane * kq_lane_stride(walk, operands.at[%d])", operand);
     if (term->kind == KQ_TERM_GATHER)
         g_string_append_printf(text, " + (int)t%d", term->args[0]);
     g_string_append(text, ")");
 }
 
-/* In a pack the place in a block is spelled as a constant, so that lanes share their work. */
 static void write_draw(GString *text, const map_writer *self, const kq_term *term)
 {
     const char *domain = element_names[term->dtype].domain;
-    const char *place = self->gait.in_packs ? "lane" : "index";
-    g_string_append_printf(text, "kq_%s_%s(kq_philox(seed, numbers.at[%d], ",
-                           term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain,
-                           self->number_count);
-    if (self->gait.in_packs)
-        g_string_append_printf(text, "kq_block_index_%s(step * KQ_GPU_PACK) + ", domain);
-    g_string_append_printf(text, "kq_block_index_%s(%s)), %s)", domain, place, place);
+    int number = self->number_count;
+    g_autofree char *arguments = g_strdup_printf(
+        "<kq_%s, kq_block_index_%s, kq_%s_pair_%s>(seed, numbers.at[%d]", domain, domain,
+        term->kind == KQ_TERM_NORMAL ? "normal" : "uniform", domain, number);
+    if (self->gait.in_packs) {
+        g_string_append_printf(self->packs, "auto d%d = kq_draw_pack%s, step);\n", number,
+                               arguments);
+        g_string_append_printf(text, "d%d.at[lane]", number);
+    } else {
+        g_string_append_printf(text, "kq_draw%s, index)", arguments);
+    }
 }
 
 static void write_value(GString *text, const map_writer *self, const kq_term *term)
@@ -126,6 +137,7 @@ static void wrap_in_packs(GString *body, const map_writer *self)
     g_string_prepend(body, "#pragma unroll\nfor (int lane = 0; lane < KQ_GPU_PACK; lane++) {\n"
                            "unsigned index = step * KQ_GPU_PACK + lane;\n");
     g_string_append(body, "}\n");
+    g_string_prepend(body, self->packs->str);
     for (int i = 0; i < self->map->operand_count; i++) {
         const kq_operand *operand = &self->map->operands[i];
         if (!(self->gait.packed >> i & 1))
@@ -170,10 +182,10 @@ static void write_term(map_writer *self, int index)
                                "if (!t%d) atomicMax(&walk.jobs[job].failure, %dU);\n",
                                term->args[0], term->index + 1);
     } else {
-        g_string_append_printf(self->values, "kq_%s t%d = ", element_names[term->dtype].domain,
-                               index);
-        write_value(self->values, self, term);
-        g_string_append(self->values, ";\n");
+        GString *text = is_same_in_pack(self, term) ? self->packs : self->values;
+        g_string_append_printf(text, "kq_%s t%d = ", element_names[term->dtype].domain, index);
+        write_value(text, self, term);
+        g_string_append(text, ";\n");
     }
     self->number_count += kq_term_has_number(term);
 }
@@ -181,10 +193,11 @@ static void write_term(map_writer *self, int index)
 static void write_map(GString *text, const kq_plan *plan, const kq_node *map)
 {
     g_autoptr(GString) opening = g_string_new("kq_u64 seed = kq_seed(walk);\n");
+    g_autoptr(GString) packs = g_string_new(NULL);
     g_autoptr(GString) body = g_string_new(NULL);
     g_autoptr(GString) effects = g_string_new(NULL);
     g_autoptr(GString) closing = g_string_new(NULL);
-    map_writer self = {map, kq_gait_of(plan, map), 0, opening, body, effects, closing};
+    map_writer self = {map, kq_gait_of(plan, map), 0, opening, packs, body, effects, closing};
     for (int i = 0; i < map->term_count; i++)
         write_term(&self, i);
     g_string_append(body, effects->str);

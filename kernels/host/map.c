@@ -31,15 +31,15 @@ static void draw(const cursor *at, const kq_term *term, void *tile)
     kq_u64 first = block_index(at->start);
     draw_blocks(blocks, at->job->seed, term->number, (int64_t)first,
                 (int)(block_index(at->start + at->count - 1) - first + 1));
-    for (int i = 0; i < at->count; i++) {
+    /* A tile starts at an even position, and has room for the last element's neighbour. */
+    for (int i = 0; i < at->count; i += 2) {
         kq_u64 index = at->start + i;
         kq_philox_block block = blocks[block_index(index) - first];
         if (is_wide)
-            ((double *)tile)[i] =
-                is_normal ? kq_normal_f64(block, index) : kq_uniform_f64(block, index);
+            (is_normal ? kq_normal_pair_f64 : kq_uniform_pair_f64)(block, index,
+                                                                   (double *)tile + i);
         else
-            ((float *)tile)[i] =
-                is_normal ? kq_normal_f32(block, index) : kq_uniform_f32(block, index);
+            (is_normal ? kq_normal_pair_f32 : kq_uniform_pair_f32)(block, index, (float *)tile + i);
     }
 }
 

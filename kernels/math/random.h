@@ -3,6 +3,15 @@
 
 #include "kernels/math/elements.h"
 
+/* Within one turn, a GPU's quick sine and cosine are off by less than 1e-6. */
+#ifdef __CUDACC_RTC__
+#define KQ_QUICK(function) __##function
+#define KQ_HIGH_PRODUCT(a, b) __umulhi(a, b)
+#else
+#define KQ_QUICK(function) function
+#define KQ_HIGH_PRODUCT(a, b) (unsigned)((kq_u64)(a) * (b) >> 32)
+#endif
+
 typedef struct {
     unsigned words[4];
 } kq_philox_block;
@@ -15,12 +24,12 @@ KQ_INLINE kq_philox_block kq_philox(kq_u64 key, kq_u64 stream, kq_u64 index)
     unsigned low_key = (unsigned)key;
     unsigned high_key = (unsigned)(key >> 32);
     for (int pass = 0; pass < 10; pass++) {
-        kq_u64 first = 0xD2511F53ULL * block.words[0];
-        kq_u64 second = 0xCD9E8D57ULL * block.words[2];
-        block.words[0] = (unsigned)(second >> 32) ^ block.words[1] ^ low_key;
-        block.words[1] = (unsigned)second;
-        block.words[2] = (unsigned)(first >> 32) ^ block.words[3] ^ high_key;
-        block.words[3] = (unsigned)first;
+        unsigned first = block.words[0];
+        unsigned second = block.words[2];
+        block.words[0] = KQ_HIGH_PRODUCT(0xCD9E8D57U, second) ^ block.words[1] ^ low_key;
+        block.words[1] = 0xCD9E8D57U * second;
+        block.words[2] = KQ_HIGH_PRODUCT(0xD2511F53U, first) ^ block.words[3] ^ high_key;
+        block.words[3] = 0xD2511F53U * first;
         low_key += 0x9E3779B9U;
         high_key += 0xBB67AE85U;
     }
@@ -59,24 +68,31 @@ KQ_INLINE double kq_uniform_f64(kq_philox_block block, kq_u64 index)
     return (double)(bits >> 11) * (1 / 9007199254740992.0);
 }
 
-/* Within one turn the GPU's own circuits are off by less than 1e-6. */
-#ifdef __CUDACC_RTC__
-#define KQ_QUICK(function) __##function
-#else
-#define KQ_QUICK(function) function
-#endif
-
-/* The Box-Muller transform, which makes a pair of neighbours from a pair. */
-KQ_INLINE float kq_normal_f32(kq_philox_block block, kq_u64 index)
+/* The Box-Muller transform makes two neighbours at once: the element at `index` is one of them. */
+KQ_INLINE void kq_normal_pair_f32(kq_philox_block block, kq_u64 index, float pair[2])
 {
     float radius = sqrtf(-2 * logf(1 - kq_uniform_f32(block, index & ~1ULL)));
     float angle = 6.2831853F * kq_uniform_f32(block, index | 1);
-    return radius * (index & 1 ? KQ_QUICK(sinf)(angle) : KQ_QUICK(cosf)(angle));
+    pair[0] = radius * KQ_QUICK(cosf)(angle);
+    pair[1] = radius * KQ_QUICK(sinf)(angle);
 }
 
-KQ_INLINE double kq_normal_f64(kq_philox_block block, kq_u64 index)
+KQ_INLINE void kq_normal_pair_f64(kq_philox_block block, kq_u64 index, double pair[2])
 {
-    double radius = sqrt(-2 * log(1 - kq_uniform_f64(block, 0)));
-    double angle = 6.283185307179586 * kq_uniform_f64(block, 1);
-    return radius * (index & 1 ? sin(angle) : cos(angle));
+    double radius = sqrt(-2 * log(1 - kq_uniform_f64(block, index & ~1ULL)));
+    double angle = 6.283185307179586 * kq_uniform_f64(block, index | 1);
+    pair[0] = radius * cos(angle);
+    pair[1] = radius * sin(angle);
+}
+
+KQ_INLINE void kq_uniform_pair_f32(kq_philox_block block, kq_u64 index, float pair[2])
+{
+    pair[0] = kq_uniform_f32(block, index & ~1ULL);
+    pair[1] = kq_uniform_f32(block, index | 1);
+}
+
+KQ_INLINE void kq_uniform_pair_f64(kq_philox_block block, kq_u64 index, double pair[2])
+{
+    pair[0] = kq_uniform_f64(block, index & ~1ULL);
+    pair[1] = kq_uniform_f64(block, index | 1);
 }

@@ -33,6 +33,27 @@ KQ_INLINE kq_pack<T> &kq_packed(const kq_gpu_operand &operand, unsigned job, int
     return (kq_pack<T> &)kq_element<T>(operand, job, at);
 }
 
+/* These two take a domain, its kq_block_index and one of its functions that make a pair. */
+template <typename T, auto block_index, auto make_pair>
+KQ_INLINE T kq_draw(kq_u64 seed, kq_u64 stream, unsigned index)
+{
+    T pair[2];
+    make_pair(kq_philox(seed, stream, block_index(index)), index, pair);
+    return index & 1 ? pair[1] : pair[0];
+}
+
+/* The place in a block is a constant, so the compiler sees which pairs share one. */
+template <typename T, auto block_index, auto make_pair>
+KQ_INLINE kq_pack<T> kq_draw_pack(kq_u64 seed, kq_u64 stream, unsigned step)
+{
+    kq_pack<T> pack;
+    kq_u64 first = block_index(step * KQ_GPU_PACK);
+#pragma unroll
+    for (int lane = 0; lane < KQ_GPU_PACK; lane += 2)
+        make_pair(kq_philox(seed, stream, first + block_index(lane)), lane, pack.at + lane);
+    return pack;
+}
+
 /* A map that works in packs walks its last axis in steps of one pack. */
 KQ_INLINE int kq_lane_stride(const kq_gpu_walk &walk, const kq_gpu_operand &operand)
 {
