@@ -87,6 +87,7 @@ typedef struct {
     kq_buffer head;
     GPtrArray *data;    /* of GBytes, to be joined; NULL for none */
     uint64_t needs_end; /* it leaves once the journal is durable this far */
+    size_t size_bytes;  /* that it counts for */
 } kq_letter;
 
 /* The next message that may leave, or NULL. */

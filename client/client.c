@@ -45,14 +45,15 @@ static void deliver(kernq_client *client)
     kq_exchange_forget_deliveries(&client->exchange);
 }
 
-static void take_reply(kernq_client *client, zmq_msg_t *message)
+static void take_reply(kernq_client *client, kq_frames *frames)
 {
     kq_error unused;
     pthread_mutex_unlock(&client->lock);
-    const kq_value *reply = kq_unpack(&client->unpacker, kq_message_bytes(message), &unused);
+    kq_frames_join(frames, 1);
+    const kq_value *reply = kq_unpack(&client->unpacker, kq_frame_bytes(frames, 0), &unused);
     pthread_mutex_lock(&client->lock);
     if (reply)
-        kq_exchange_on_reply(&client->exchange, reply);
+        kq_exchange_on_reply(&client->exchange, reply, kq_frame_bytes(frames, 1));
 }
 
 static bool poll_until(void *fds, int64_t alarm_us)
@@ -80,12 +81,11 @@ static void sleep_until(kernq_client *client, int64_t alarm_us)
 static void take_turn(kernq_client *client)
 {
     kq_exchange *exchange = &client->exchange;
-    zmq_msg_t message;
-    zmq_msg_init(&message);
+    kq_frames frames;
     kq_exchange_tick(exchange);
-    kq_uplink_event event = kq_uplink_next(exchange->uplink, &message);
+    kq_uplink_event event = kq_uplink_next(exchange->uplink, &frames);
     if (event == KQ_UPLINK_REPLY)
-        take_reply(client, &message);
+        take_reply(client, &frames);
     else if (event == KQ_UPLINK_CONNECTED)
         kq_exchange_on_connected(exchange);
     else if (event == KQ_UPLINK_LOST)
@@ -98,7 +98,8 @@ static void take_turn(kernq_client *client)
         pthread_cond_broadcast(&client->progress);
     else if (event == KQ_UPLINK_IDLE)
         sleep_until(client, kq_exchange_alarm_us(exchange));
-    zmq_msg_close(&message);
+    if (event == KQ_UPLINK_REPLY)
+        kq_frames_close(&frames);
 }
 
 static void take_wheel(kernq_client *client)

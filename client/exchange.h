@@ -48,7 +48,9 @@ void kq_exchange_add_other(kq_exchange *exchange, const kq_value *map, kq_ticket
 
 void kq_exchange_on_connected(kq_exchange *exchange);
 void kq_exchange_on_lost(kq_exchange *exchange);
-void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply); /* Deliveries borrow it. */
+
+/* Deliveries borrow both. */
+void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply, kq_bytes data);
 
 /* Does what is due, which is nothing before kq_exchange_alarm_us. */
 void kq_exchange_tick(kq_exchange *exchange);

@@ -224,6 +224,7 @@ void kq_outgoing_send(kq_outgoing *request, uint64_t producer, uint64_t follows,
     if (asks[request->ask].waits) {
         kq_pack_uint(kq_key(fields, "wait_ms"), choose_wait_ms(request, now_us));
         kq_pack_bool(kq_key(fields, "terse"), true);
+        kq_pack_bool(kq_key(fields, "frames"), true);
     }
     if (request->pattern)
         kq_input_pattern_pack(request->pattern, kq_key(fields, "like"));

@@ -12,7 +12,8 @@ typedef struct kq_ticket kq_ticket;
 /* A ticket's part of a reply, or else an error. */
 typedef struct {
     const kq_value *value;
-    const kernq_result *model; /* if the value is a short row: the result that it is like */
+    const kernq_result *model; /* if the value is a short row: the result that it is like, */
+    kq_bytes outputs;          /* and its share of the reply's data */
     const kernq_error *err;
 } kq_answer;
 

@@ -7,6 +7,7 @@
 
 #define FIRST_BACKOFF_US (2 * KQ_MS)
 #define MAX_BACKOFF_US (250 * KQ_MS)
+#define BARE_ROW_FIELDS 3 /* of a row whose outputs are in the reply's data */
 
 /* --- Refusals ------------------------------------------------------------------------------- */
 
@@ -115,31 +116,46 @@ static const kq_value *id_if_pending(const kq_value *result)
 typedef struct {
     const kq_value *value;
     const kernq_result *model; /* the same, once a row has needed it */
+    kq_bytes data;             /* of the reply, that no row has taken yet */
 } last_done;
+
+/* There may be too few bytes left, which shows when the row is read. */
+static kq_bytes take_outputs(last_done *last)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < last->model->output_count; i++)
+        size += last->model->outputs[i].tensor.size_bytes;
+    kq_bytes taken = kq_bytes_slice(last->data, 0, MIN(size, last->data.size));
+    last->data = kq_bytes_slice(last->data, taken.size, last->data.size - taken.size);
+    return taken;
+}
 
 static kq_answer follow(kq_exchange *exchange, last_done *last, const kq_value *value)
 {
     kq_error unused;
     if (value->type != MSGPACK_OBJECT_ARRAY) {
         if (kq_value_find(value, "outputs"))
-            *last = (last_done){value};
+            *last = (last_done){value, .data = last->data};
         return (kq_answer){value};
     }
     if (last->value && !last->model) {
         kernq_result *model = msgpack_zone_malloc(exchange->models, sizeof *model);
-        if (model && kq_client_read_result(last->value, NULL, exchange->models, model, &unused))
+        if (model && kq_client_read_result(last->value, exchange->models, model, &unused))
             last->model = model;
     }
+    if (last->model && value->via.array.size == BARE_ROW_FIELDS)
+        return (kq_answer){value, last->model, take_outputs(last)};
     return (kq_answer){value, last->model};
 }
 
 /* Answers the tickets that it can, and asks again for the jobs that are pending or were left for
  * the next page. */
-static void on_answers(kq_exchange *exchange, kq_outgoing *request, kq_list answers, kq_list rest)
+static void on_answers(kq_exchange *exchange, kq_outgoing *request, kq_list answers, kq_list rest,
+                       kq_bytes data)
 {
     int64_t now_us = kq_clock_us();
     kq_outgoing *sequel = NULL;
-    last_done last = {0};
+    last_done last = {.data = data};
     for (size_t i = 0; i < answers.count + rest.count; i++) {
         kq_ticket *ticket = kq_outgoing_ticket(request, i);
         bool is_answered = i < answers.count;
@@ -175,7 +191,7 @@ static void on_refusal(kq_exchange *exchange, kq_outgoing *request, const kq_val
         kq_exchange_fail_request(exchange, request, &err);
 }
 
-void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply)
+void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply, kq_bytes data)
 {
     kq_error unused;
     wire_reply wire = {0};
@@ -193,7 +209,7 @@ void kq_exchange_on_reply(kq_exchange *exchange, const kq_value *reply)
         kq_exchange_settle(exchange, request, kq_outgoing_ticket(request, 0), (kq_answer){reply});
         kq_exchange_retire(exchange, request);
     } else if (answers.count > 0 && answers.count + rest.count == request->tickets->len) {
-        on_answers(exchange, request, answers, rest);
+        on_answers(exchange, request, answers, rest, data);
     } else {
         kernq_error err;
         kq_client_fail(&err, KERNQ_IO, "the broker answered for %zu jobs, and was asked about %u",

@@ -174,11 +174,11 @@ static bool has_socket(kq_uplink *uplink)
     return uplink->dealer.socket || (!kq_uplink_is_refused(uplink) && dial(uplink, &ignored));
 }
 
-kq_uplink_event kq_uplink_next(kq_uplink *uplink, zmq_msg_t *message)
+kq_uplink_event kq_uplink_next(kq_uplink *uplink, kq_frames *frames)
 {
     kq_dealer *dealer = &uplink->dealer;
     while (has_socket(uplink)) {
-        if (kq_socket_receive(dealer->socket, message))
+        if (kq_frames_receive(frames, dealer->socket))
             return KQ_UPLINK_REPLY;
         if (uplink->broken) {
             /* The old socket would hand what it still holds to the next broker, out of order. */

@@ -48,13 +48,13 @@ void kq_uplink_send(kq_uplink *uplink, kq_uplink_frame *frame, kq_uplink_frame *
 
 typedef enum {
     KQ_UPLINK_IDLE,
-    KQ_UPLINK_REPLY, /* in `message` */
+    KQ_UPLINK_REPLY, /* in `frames`, which must then be closed: its map, and any data */
     KQ_UPLINK_CONNECTED,
     KQ_UPLINK_LOST, /* comes after the connection's last reply */
 } kq_uplink_event;
 
 /* Does not wait. */
-kq_uplink_event kq_uplink_next(kq_uplink *uplink, zmq_msg_t *message);
+kq_uplink_event kq_uplink_next(kq_uplink *uplink, kq_frames *frames);
 
 enum {
     KQ_UPLINK_FDS = 2

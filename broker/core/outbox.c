@@ -73,7 +73,10 @@ bool kq_peer_has_room(const kq_peer *peer)
 
 static size_t footprint(const kq_letter *message)
 {
-    return sizeof *message + message->head.alloc;
+    size_t size_bytes = sizeof *message + message->head.alloc;
+    for (guint i = 0; message->data && i < message->data->len; i++)
+        size_bytes += g_bytes_get_size(message->data->pdata[i]);
+    return size_bytes;
 }
 
 void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, GPtrArray *data, kq_timing timing)
@@ -81,7 +84,8 @@ void kq_send(kq_core *core, kq_peer *peer, kq_buffer *head, GPtrArray *data, kq_
     kq_letter *message = g_new(kq_letter, 1);
     *message = (kq_letter){kq_peer_hold(peer), peer->address, *head, data, 0};
     *head = (kq_buffer){0};
-    atomic_fetch_add(&peer->unsent_bytes, footprint(message));
+    message->size_bytes = footprint(message);
+    atomic_fetch_add(&peer->unsent_bytes, message->size_bytes);
 
     if (timing == KQ_WHEN_DURABLE || peer->held_count > 0) {
         message->needs_end = kq_journal_end(core->journal);
@@ -121,7 +125,7 @@ bool kq_core_awaits(const kq_core *core, uint64_t sealed_end)
 
 void kq_letter_free(kq_letter *message)
 {
-    atomic_fetch_sub(&message->peer->unsent_bytes, footprint(message));
+    atomic_fetch_sub(&message->peer->unsent_bytes, message->size_bytes);
     kq_peer_release(message->peer);
     kq_buffer_free(&message->head);
     g_clear_pointer(&message->data, g_ptr_array_unref);

@@ -7,7 +7,7 @@
 kq_caller kq_caller_copy(const kq_caller *caller)
 {
     return (kq_caller){kq_peer_hold(caller->peer), caller->ref ? g_bytes_ref(caller->ref) : NULL,
-                       caller->is_terse};
+                       caller->is_terse, caller->takes_frames};
 }
 
 void kq_caller_clear(kq_caller *caller)

@@ -8,8 +8,9 @@
 /* Whom to answer. It can outlive the request's bytes. */
 typedef struct {
     kq_peer *peer;
-    GBytes *ref;   /* packed; NULL if the request had none */
-    bool is_terse; /* it takes a result that is like the one before as a short row */
+    GBytes *ref;       /* packed; NULL if the request had none */
+    bool is_terse;     /* it takes a result that is like the one before as a short row */
+    bool takes_frames; /* and a row's outputs in the frames that follow the reply */
 } kq_caller;
 
 kq_caller kq_caller_copy(const kq_caller *caller);

@@ -13,6 +13,7 @@ typedef struct {
     kq_list ids;
     uint64_t wait_ms;
     bool terse;
+    bool frames;
 } selection;
 
 /* `cancel` and `retry` take only the first. */
@@ -20,6 +21,7 @@ static const kq_field selection_fields[] = {
     KQ_IDS_FIELD(selection),
     KQ_FIELD(selection, wait_ms, KQ_UINT, .max = KQ_MAX_MS),
     KQ_FIELD(selection, terse, KQ_FLAG),
+    KQ_FIELD(selection, frames, KQ_FLAG),
 };
 
 static uint64_t *read_selection(kq_call *call, bool waits, selection *chosen, kq_error *err)
@@ -30,6 +32,7 @@ static uint64_t *read_selection(kq_call *call, bool waits, selection *chosen, kq
         !kq_waiters_check_room(call->core, chosen->ids.count, err))
         return NULL;
     call->caller.is_terse = chosen->terse;
+    call->caller.takes_frames = chosen->frames;
     return kq_call_read_ids(call, chosen->ids, "ids", err);
 }
 

@@ -3,15 +3,19 @@
 #include "broker/core/catalog.h"
 #include "broker/core/history.h"
 #include "broker/core/jobs.h"
+#include "broker/core/outbox.h"
+#include "broker/core/rope.h"
 #include "broker/requests/reasons.h"
 #include "broker/requests/scope.h"
 
 #define PAGE_BYTES (32 * KQ_MIB)
+#define SLACK_BYTES 8 /* numbers differ in width */
 
 typedef struct {
     kq_core *core;
-    bool is_terse;
+    const kq_caller *caller;
     kq_success model; /* the last done result that was written in full */
+    kq_rope frames;
 } page;
 
 /* Begins a result that will have `more` fields beside the usual ones. */
@@ -43,14 +47,22 @@ static void pack_unfinished(kq_core *core, const kq_job *job, kq_buffer *out)
     kq_pack_string(out, reason);
 }
 
-static bool pack_row(kq_core *core, const kq_success *job, kq_buffer *out, kq_error *err)
+/* Outputs that still lie in the frame that a worker sent go on from there. */
+static bool pack_row(page *reply, const kq_success *job, kq_buffer *out, kq_error *err)
 {
-    kq_pack_array(out, 4);
+    kq_journal *journal = reply->core->journal;
+    kq_bytes outputs;
+    GBytes *owner =
+        reply->caller->takes_frames ? kq_journal_view(journal, &job->outputs, &outputs) : NULL;
+    kq_pack_array(out, owner ? 3 : 4);
     kq_pack_uint(out, job->id);
     kq_pack_uint(out, job->seed);
     kq_pack_uint(out, job->outputs.digest);
-    return kq_journal_load(core->journal, &job->outputs, kq_pack_bin_space(out, job->outputs.size),
-                           err);
+    if (!owner)
+        return kq_journal_load(journal, &job->outputs, kq_pack_bin_space(out, job->outputs.size),
+                               err);
+    kq_rope_share(&reply->frames, owner, outputs);
+    return true;
 }
 
 static bool pack_success(page *reply, const kq_success *job, kq_buffer *out, kq_error *err)
@@ -59,8 +71,9 @@ static bool pack_success(page *reply, const kq_success *job, kq_buffer *out, kq_
     const kq_ports *ports = &job->form->layout->outputs;
     if (job->outputs.size != ports->size)
         return kq_fail(err, KQ_ERR_CORRUPT, "its outputs do not fit its pipeline");
-    if (reply->is_terse && job->form == reply->model.form && job->attempts == reply->model.attempts)
-        return pack_row(core, job, out, err);
+    if (reply->caller->is_terse && job->form == reply->model.form &&
+        job->attempts == reply->model.attempts)
+        return pack_row(reply, job, out, err);
     reply->model = *job;
     core->scratch.size = 0;
     void *bytes = kq_buffer_extend(&core->scratch, ports->size);
@@ -122,28 +135,40 @@ static bool pack_result(page *reply, uint64_t id, kq_buffer *out, kq_error *err)
     return true;
 }
 
+/* On failure, the last of `results` is the one at fault. */
+static bool fill_page(page *reply, const uint64_t *ids, size_t count, kq_collection *results,
+                      kq_error *err)
+{
+    kq_buffer *out = results->out;
+    for (size_t i = 0; i < count && out->size + reply->frames.size < PAGE_BYTES; i++) {
+        size_t start = out->size;
+        /* Not sooner: an id that was free when it was asked for may be another's by now. */
+        if (kq_scope_hides(reply->core, reply->caller->peer, ids[i]))
+            pack_absent(ids[i], KQ_UNKNOWN, kq_item(results));
+        else if (!pack_result(reply, ids[i], kq_item(results), err))
+            return kq_fail_in(err, "job %" PRIu64, ids[i]);
+        if (i == 1) /* the others are likely to be as large */
+            kq_buffer_reserve(out,
+                              MIN((count - 2) * (out->size - start + SLACK_BYTES), PAGE_BYTES));
+    }
+    return true;
+}
+
 void kq_results_reply(kq_core *core, const kq_caller *caller, const uint64_t *ids, size_t count)
 {
     kq_buffer out = {0};
     kq_error err;
     kq_collection reply = kq_reply_begin(caller, &out);
     kq_collection results = kq_begin_array(kq_key(&reply, "results"));
-    page written = {core, caller->is_terse};
-    size_t done = 0;
-    for (; done < count && out.size < PAGE_BYTES; done++) {
-        /* Not sooner: an id that was free when it was asked for may be another's by now. */
-        if (kq_scope_hides(core, caller->peer, ids[done])) {
-            pack_absent(ids[done], KQ_UNKNOWN, kq_item(&results));
-        } else if (!pack_result(&written, ids[done], kq_item(&results), &err)) {
-            kq_error_prefix(&err, "job %" PRIu64, ids[done]);
-            kq_reply_error(core, caller, &err, (int64_t)done);
-            kq_buffer_free(&out);
-            return;
-        }
-        if (done == 0) /* the others are likely to be no larger */
-            kq_buffer_reserve(&out, MIN((count - 1) * out.size, PAGE_BYTES));
+    page written = {core, caller};
+    bool ok = fill_page(&written, ids, count, &results, &err);
+    g_autoptr(GPtrArray) frames = kq_rope_finish(&written.frames);
+    if (!ok) {
+        kq_reply_error(core, caller, &err, (int64_t)results.count - 1);
+        kq_buffer_free(&out);
+        return;
     }
-    if (done < count)
-        kq_pack_ids(kq_key(&reply, "rest"), ids + done, count - done);
-    kq_reply_send(core, caller, &out);
+    if (results.count < count)
+        kq_pack_ids(kq_key(&reply, "rest"), ids + results.count, count - results.count);
+    kq_send(core, caller->peer, &out, g_steal_pointer(&frames), KQ_WHEN_DURABLE);
 }

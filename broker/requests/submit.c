@@ -21,10 +21,11 @@ typedef struct {
     kq_list like;
     kq_optional wait_ms;
     bool terse;
+    bool frames;
 } submission;
 
 enum {
-    WAITING_FIELDS = 2 /* the last ones, which `submit` does not take */
+    WAITING_FIELDS = 3 /* the last ones, which `submit` does not take */
 };
 
 static const kq_field run_fields[] = {
@@ -37,6 +38,7 @@ static const kq_field run_fields[] = {
     KQ_FIELD(submission, like, KQ_LIST, .max = KQ_MAX_PORTS),
     KQ_FIELD(submission, wait_ms, KQ_OPTIONAL, .max = KQ_MAX_MS),
     KQ_FIELD(submission, terse, KQ_FLAG),
+    KQ_FIELD(submission, frames, KQ_FLAG),
 };
 
 typedef struct {
@@ -322,6 +324,7 @@ static bool take_jobs(kq_call *call, bool waits, kq_error *err)
     const uint64_t *ids = accept_all(&in);
     kq_optional wait_ms = in.request.wait_ms;
     call->caller.is_terse = in.request.terse;
+    call->caller.takes_frames = in.request.frames;
     if (waits)
         kq_waiters_add(call, ids, in.request.jobs.count, wait_ms.given ? wait_ms.value : KQ_MAX_MS);
     else

@@ -6,10 +6,8 @@
 /* Within one turn, a GPU's quick sine and cosine are off by less than 1e-6. */
 #ifdef __CUDACC_RTC__
 #define KQ_QUICK(function) __##function
-#define KQ_HIGH_PRODUCT(a, b) __umulhi(a, b)
 #else
 #define KQ_QUICK(function) function
-#define KQ_HIGH_PRODUCT(a, b) (unsigned)((kq_u64)(a) * (b) >> 32)
 #endif
 
 typedef struct {
@@ -24,12 +22,12 @@ KQ_INLINE kq_philox_block kq_philox(kq_u64 key, kq_u64 stream, kq_u64 index)
     unsigned low_key = (unsigned)key;
     unsigned high_key = (unsigned)(key >> 32);
     for (int pass = 0; pass < 10; pass++) {
-        unsigned first = block.words[0];
-        unsigned second = block.words[2];
-        block.words[0] = KQ_HIGH_PRODUCT(0xCD9E8D57U, second) ^ block.words[1] ^ low_key;
-        block.words[1] = 0xCD9E8D57U * second;
-        block.words[2] = KQ_HIGH_PRODUCT(0xD2511F53U, first) ^ block.words[3] ^ high_key;
-        block.words[3] = 0xD2511F53U * first;
+        kq_u64 first = 0xD2511F53ULL * block.words[0];
+        kq_u64 second = 0xCD9E8D57ULL * block.words[2];
+        block.words[0] = (unsigned)(second >> 32) ^ block.words[1] ^ low_key;
+        block.words[1] = (unsigned)second;
+        block.words[2] = (unsigned)(first >> 32) ^ block.words[3] ^ high_key;
+        block.words[3] = (unsigned)first;
         low_key += 0x9E3779B9U;
         high_key += 0xBB67AE85U;
     }

@@ -1,10 +1,12 @@
 """Many jobs of one shape: `like` with a second frame, and `terse` results."""
 
+import io
+
 import msgpack
 import numpy
 import pytest
 from pipelines import SCALE, TOTAL, floats, identity
-from wire import Refused, job, outputs_of
+from wire import DEADLINE_S, Refused, job, outputs_of
 
 X = {"name": "x", "dtype": "float32", "shape": [2]}
 GAIN = {"name": "gain", "dtype": "float32", "shape": []}
@@ -86,6 +88,25 @@ def test_a_terse_row_stands_for_a_result_like_the_last_full_one(queue):
 
     unknown = {"id": 99, "status": "unknown"}
     assert terse == [full[0], unknown, row(full[1]), full[2], row(full[3])]
+
+
+@pytest.mark.parametrize("length", [3, 250, 70_000])
+def test_rows_may_leave_their_outputs_to_the_frames_that_follow(queue, length):
+    queue.add(identity("int32", [length]))
+    count = min(2000, 1_500_000 // length)
+    data = numpy.arange(count * length, dtype="int32")
+    like = [{"name": "x", "dtype": "int32", "shape": [length]}]
+    request = {"op": "run", "pipeline": "identity", "like": like, "jobs": [{}] * count}
+    socket = queue.wire.socket
+    socket.send_multipart([msgpack.packb(request | {"terse": True, "frames": True}), data])
+    assert socket.poll(DEADLINE_S * 1000)
+    head, *frames = socket.recv_multipart()
+    first, *rows = msgpack.unpackb(head)["results"]
+    rest = io.BytesIO(b"".join(frames))
+    outputs = [row[3] if len(row) == 4 else rest.read(4 * length) for row in rows]
+    assert first["outputs"]["y"]["data"] + b"".join(outputs) == data.tobytes()
+    assert not rest.read()
+    assert bool(frames) == (length > 3)
 
 
 @pytest.mark.parametrize("length", [250, 70_000, 300_000])

@@ -137,7 +137,7 @@ static void add_conversations(GPtrArray *seeds)
         {"{'op':'run','pipeline':'p','terse':true,'wait_ms':0,'like':[{'name':'x','dtype':'float32'"
          ","
          "'shape':[1]}],'jobs':[{'stream':'t','key':'j'},{'stream':'t'}]}........",
-         "{'op':'results','ids':[1,1,2],'terse':true}", "{'op':'jobs'}"},
+         "{'op':'results','ids':[1,1,2],'terse':true,'frames':true}", "{'op':'jobs'}"},
         {"{'op':'jobs','brief':true,'group':'g'}", "{'op':'job','id':1}", "{'op':'events'}"},
         {"{'op':'pipelines'}", "{'op':'use_pipeline','pipeline':'p'}",
          "{'op':'set_queue','queue':'q','paused':true}"},
