@@ -44,10 +44,10 @@ static void join_stream(kq_core *core, kq_job *job, const kq_accepted_event *acc
 static kq_job *enter_job(kq_core *core, const kq_event *event, kq_error *err)
 {
     const kq_accepted_event *accepted = &event->accepted;
-    kq_job *job = g_slice_new(kq_job);
+    kq_job *job = kq_job_allocate(core);
     kq_queues_fill_gap(core, accepted->queue);
     if (!kq_job_init(core, job, event, err)) {
-        g_slice_free(kq_job, job);
+        g_free(job);
         return NULL;
     }
     if (accepted->delay_ms)

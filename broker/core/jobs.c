@@ -6,6 +6,26 @@
 #include "broker/core/outcomes.h"
 #include "broker/core/streams.h"
 
+/* As many as a few leases free, so that their memory is still in the CPU's cache. */
+#ifdef __SANITIZE_ADDRESS__
+#define SPARE_JOBS 0 /* they would hide a use after free */
+#else
+#define SPARE_JOBS 4096
+#endif
+
+kq_job *kq_job_allocate(kq_core *core)
+{
+    return core->spare_job_count ? core->spare_jobs[--core->spare_job_count] : g_new(kq_job, 1);
+}
+
+static void deallocate(kq_core *core, kq_job *job)
+{
+    if (job->is_rerun || core->spare_job_count == SPARE_JOBS)
+        g_free(job);
+    else
+        core->spare_jobs[core->spare_job_count++] = job;
+}
+
 bool kq_job_init(kq_core *core, kq_job *job, const kq_event *event, kq_error *err)
 {
     const kq_accepted_event *accepted = &event->accepted;
@@ -45,7 +65,7 @@ void kq_job_free(kq_core *core, kq_job *job)
         g_free(job->extra);
     }
     kq_form_release(core, job->form);
-    g_slice_free1(job->is_rerun ? sizeof(kq_rerun) : sizeof(kq_job), job);
+    deallocate(core, job);
 }
 
 void kq_job_leave_lease(kq_job *job)
@@ -240,6 +260,7 @@ void kq_jobs_init(kq_core *core)
     GDestroyNotify free_list = (GDestroyNotify)g_ptr_array_unref;
     kq_roster_init(&core->jobs);
     core->successes = g_new0(kq_success, KQ_RECENT_SUCCESSES);
+    core->spare_jobs = g_new(kq_job *, SPARE_JOBS);
     core->children = g_hash_table_new_full(NULL, NULL, NULL, free_list);
     core->watchers = g_hash_table_new_full(NULL, NULL, NULL, free_list);
 }
@@ -250,6 +271,9 @@ void kq_jobs_clear(kq_core *core)
     for (guint i = 0; i < jobs->len; i++)
         kq_job_free(core, jobs->pdata[i]);
     kq_roster_clear(&core->jobs);
+    while (core->spare_job_count > 0)
+        g_free(kq_job_allocate(core));
+    g_free(core->spare_jobs);
     g_free(core->successes);
     g_hash_table_unref(core->children);
     g_hash_table_unref(core->watchers);

@@ -18,6 +18,9 @@ static inline uint64_t kq_job_attempts(const kq_job *job)
     return job->extra ? job->extra->attempts : 0;
 }
 
+/* Memory for kq_job_init to fill in. If that fails, release it with g_free. */
+kq_job *kq_job_allocate(kq_core *core);
+
 /* Of any job, finished or not. */
 bool kq_job_read_acceptance(kq_core *core, uint64_t id, kq_event *accepted, kq_error *err);
 

@@ -28,9 +28,13 @@ static guint hash_route(const void *route)
     return (guint)kq_digest((kq_bytes){route, sizeof(kq_route)});
 }
 
-static gboolean equal_routes(const void *a, const void *b)
+/* Not memcmp, whose wide reads would wait for the narrow writes that have just made a key. */
+static gboolean equal_routes(const void *left, const void *right)
 {
-    return memcmp(a, b, sizeof(kq_route)) == 0;
+    const kq_route *a = left;
+    const kq_route *b = right;
+    return a->queue == b->queue && a->version == b->version && a->owner == b->owner &&
+           a->platform == b->platform && a->avoid == b->avoid && a->least_bytes == b->least_bytes;
 }
 
 static guint hash_key(const void *key)
@@ -38,9 +42,12 @@ static guint hash_key(const void *key)
     return (guint)kq_digest((kq_bytes){key, sizeof(kq_lane_key)});
 }
 
-static gboolean equal_keys(const void *a, const void *b)
+static inline gboolean equal_keys(const void *left, const void *right)
 {
-    return memcmp(a, b, sizeof(kq_lane_key)) == 0;
+    const kq_lane_key *a = left;
+    const kq_lane_key *b = right;
+    return equal_routes(&a->route, &b->route) && a->form == b->form && a->priority == b->priority &&
+           a->suspicion == b->suspicion && a->returned == b->returned;
 }
 
 static int compare_lanes(const void *left, const void *right, void *data G_GNUC_UNUSED)

@@ -13,7 +13,7 @@ typedef struct {
     uint64_t least_bytes; /* only those with this much memory, while there are any */
 } kq_route;
 
-/* Compared as bytes, so it has no padding. */
+/* Hashed as bytes, so it has no padding. */
 typedef struct {
     kq_route route;
     kq_form *form;

@@ -299,7 +299,9 @@ struct kq_core {
     GHashTable *children;  /* a job's id to the ids that wait for it */
     GHashTable *watchers;  /* a job's id to the timers that its outcome sets off */
     kq_success *successes; /* by id modulo their number */
-    GQueue stirred;        /* streams to review */
+    kq_job **spare_jobs;
+    size_t spare_job_count;
+    GQueue stirred; /* streams to review */
     GPtrArray *workers;
     uint64_t grant_count;
     uint64_t last_serial; /* numbers leases and tenures */

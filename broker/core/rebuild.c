@@ -85,7 +85,7 @@ static kq_rerun *make_rerun(kq_core *core, const kq_finished_event *step, kq_err
         !kq_job_init(core, &rerun.job, &accepted, err))
         return NULL;
     rerun.job.is_rerun = true;
-    return g_slice_dup(kq_rerun, &rerun);
+    return g_memdup2(&rerun, sizeof rerun);
 }
 
 static bool crosses_platforms(const kq_stream *stream, const kq_rerun *earlier)
