@@ -132,6 +132,7 @@ static void close_gpu(kq_engine *engine)
     g_hash_table_unref(gpu->casts);
     g_clear_pointer(&gpu->last_finished, nv.cuEventDestroy);
     g_clear_pointer(&gpu->spare_stream, nv.cuStreamDestroy);
+    g_hash_table_unref(gpu->maps);
     g_hash_table_unref(gpu->modules);
     g_hash_table_unref(gpu->transforms);
     g_hash_table_unref(gpu->free_slots);
@@ -148,6 +149,8 @@ static kq_engine *open_gpu(const kq_device_options *options, int ordinal, GStrin
         .base.depth = KQ_LANES,
         .uses_graphs = !options->no_graphs,
         .modules = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, unload_module),
+        .maps =
+            g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
         .casts = g_hash_table_new(g_bytes_hash, g_bytes_equal),
         .transforms = g_hash_table_new(g_int64_hash, g_int64_equal),
         .free_slots = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),

@@ -56,6 +56,7 @@ struct kq_gpu {
     bool uses_graphs;
     size_t used_bytes;
     GHashTable *modules; /* CUmodule by kq_source_identity */
+    GHashTable *maps;    /* CUfunction by kq_map_identity */
     CUfunction copy;
     CUfunction enter_states;
     CUfunction leave_states;

@@ -1,5 +1,6 @@
 /* Loads and launches the kernels that NVRTC compiles: generated ones and users'. */
 #include "kernels/cuda/compiler.h"
+#include "kernels/cuda/generator.h"
 #include "kernels/cuda/gpu.h"
 
 enum {
@@ -76,6 +77,19 @@ static void *load_kernel(kq_gpu *gpu, kq_program *program, const kq_node *node,
     g_auto(kq_source) source = kq_source_of_node(program->plan, node);
     CUfunction function;
     return kq_gpu_function(gpu, &source, KQ_ENTRY, &function, err) ? function : NULL;
+}
+
+/* Each new shape of a pipeline asks for all of its kernels again. */
+static void *load_generated(kq_gpu *gpu, kq_program *program, const kq_node *node,
+                            size_t *workspace_bytes, kq_error *err)
+{
+    if (node->kind != KQ_NODE_MAP)
+        return load_kernel(gpu, program, node, workspace_bytes, err);
+    g_autoptr(GBytes) identity = kq_map_identity(program->plan, node);
+    void *function = g_hash_table_lookup(gpu->maps, identity);
+    if (!function && (function = load_kernel(gpu, program, node, workspace_bytes, err)))
+        g_hash_table_insert(gpu->maps, g_steal_pointer(&identity), function);
+    return function;
 }
 
 /* The least power of 2 that is at least `count`, up to `most`. */
@@ -155,7 +169,7 @@ static bool enqueue_generated(const kq_gpu_batch *batch, const kq_node *node, vo
                          err);
 }
 
-const kq_gpu_kind kq_gpu_generated = {.prepare = load_kernel, .enqueue = enqueue_generated};
+const kq_gpu_kind kq_gpu_generated = {.prepare = load_generated, .enqueue = enqueue_generated};
 
 static bool enqueue_normalization(const kq_gpu_batch *batch, const kq_node *node, void *function,
                                   kq_error *err)

@@ -82,7 +82,7 @@ typedef struct {
     int args[3];
     int index;
     kq_formula formula;
-    uint64_t number;
+    uint64_t number; /* last, since kernels that differ only in it are the same */
 } kq_term;
 
 /* Only the operands of a map or an attention, and the first of a scan, may have gaps. */

@@ -15,7 +15,7 @@ fuzz: $(FUZZ_TARGETS)
 fuzzer:
 	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(TEST_DEPS) clang libclang-rt-dev
 	@$(MAKE) BUILD=$(FUZZ_BUILD) CC=clang SANITIZE=address,undefined \
-		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link -Wno-error' $(FUZZ_BUILD)/fuzzer
+		CFLAGS='-O1 -g -fsanitize=fuzzer-no-link -D__SANITIZE_ADDRESS__ -Wno-error' $(FUZZ_BUILD)/fuzzer
 
 $(FUZZ_TARGETS): fuzz-%: fuzzer
 	@mkdir -p $(FUZZ_BUILD)/$*

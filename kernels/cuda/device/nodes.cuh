@@ -1,4 +1,4 @@
-/* The skeletons of generated kernels. source.c writes what goes inside them. */
+/* The skeletons of generated kernels. generator.c writes what goes inside them. */
 #pragma once
 
 #include "kernels/cuda/device/launch.h"

@@ -8,13 +8,14 @@ import os
 import statistics
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 from suite.setup import Figures, Load, Settings, Setup
-from suite.system import Run, System
+from suite.system import Run, System, repeat
 from suite.works import Work
 
 WRITE_BYTES = 64 << 20
-WRITES_A_SECOND = 3  # the file grows with the length of a run: 576 MiB for the usual
+WRITES_A_SECOND = 5  # the file grows with the length of a run: 960 MiB for the usual
 PAGE_BYTES = 4096
 
 
@@ -29,25 +30,44 @@ def _bandwidth(fd: int, data: memoryview, count: int) -> float:
     return count * len(data) / sum(_seconds_to_sync(fd, data, i * len(data)) for i in range(count))
 
 
+def _random_bytes() -> memoryview:
+    """Aligned, as O_DIRECT needs, and in huge pages, with which a virtual disk is quickest."""
+    memory = mmap.mmap(-1, WRITE_BYTES, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    memory[:] = os.urandom(WRITE_BYTES // 64) * 64
+    return memoryview(memory)
+
+
+def _file_speeds(path: Path, data: memoryview, count: int, flags: int) -> Figures:
+    with open(path, "wb") as file:
+        fd = file.fileno()
+        with contextlib.suppress(OSError):  # not every file system has O_DIRECT
+            fcntl.fcntl(fd, fcntl.F_SETFL, flags)
+        os.posix_fallocate(fd, 0, count * len(data))
+        first, again = (_bandwidth(fd, data, count) for _ in range(2))
+        syncs = [_seconds_to_sync(fd, data[:PAGE_BYTES], 0) for _ in range(100)]
+    return {
+        "bytes_per_second": first,
+        "overwritten_bytes_per_second": again,
+        "sync_us": statistics.median(syncs) * 1e6,
+    }
+
+
 @functools.cache
 def speeds(setup: Setup) -> Figures:
-    """Of overwriting a file, which spares the file system any work of its own."""
-    data = memoryview(mmap.mmap(-1, WRITE_BYTES))  # aligned, as O_DIRECT needs
-    data[:] = os.urandom(WRITE_BYTES // 64) * 64
-    count = max(round(setup.seconds * WRITES_A_SECOND), 1)
-    with setup.folder() as folder, open(folder / "data", "wb") as file:
-        fd = file.fileno()
-        _bandwidth(fd, data, count)
-        overwrites = [_bandwidth(fd, data, count) for _ in range(setup.runs)]
-        syncs = [_seconds_to_sync(fd, data[:PAGE_BYTES], 0) for _ in range(100)]
-        figures = {
-            "bytes_per_second": statistics.median(overwrites),
-            "sync_us": statistics.median(syncs) * 1e6,
-        }
-        with contextlib.suppress(OSError):  # not every file system has it
-            fcntl.fcntl(fd, fcntl.F_SETFL, os.O_DIRECT)
-            figures["direct_bytes_per_second"] = _bandwidth(fd, data, count)
-    return figures
+    """Each is the better of buffered and direct writes."""
+    data, count = _random_bytes(), max(round(setup.seconds * WRITES_A_SECOND), 1)
+
+    def median_speeds(flags: int) -> Figures:
+        with setup.folder() as folder:
+            paths = (folder / str(run) for run in range(setup.runs))
+            cell = repeat(lambda: _file_speeds(next(paths), data, count, flags), setup.runs)
+        median: Figures = cell["median"]
+        return median
+
+    buffered, direct = median_speeds(0), median_speeds(os.O_DIRECT)
+    return {key: (min if key == "sync_us" else max)(buffered[key], direct[key]) for key in direct}
 
 
 @contextlib.contextmanager
@@ -55,10 +75,11 @@ def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
     def run(_load: Load, _settings: Settings) -> Figures:
         job_bytes = work.input_bytes + work.output_bytes
         figures = speeds(setup)
-        best = max(figures["bytes_per_second"], figures.get("direct_bytes_per_second", 0))
-        return {"jobs_per_second": best / job_bytes, **figures}
+        return {"jobs_per_second": figures["bytes_per_second"] / job_bytes, **figures}
 
     yield run
 
 
-DISK = System("the disk's bandwidth over the bytes of a job's input and output", _start)
+DISK = System(
+    "the disk's bandwidth for new data over the bytes of a job's input and output", _start
+)
