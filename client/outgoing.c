@@ -93,6 +93,10 @@ size_t kq_outgoing_add_job(kq_outgoing *request, const kq_ticket *ticket, const 
     else
         kq_client_pack_inputs(kq_key(&map, "inputs"), job->inputs, job->input_count);
     kq_client_pack_settings(&map, job);
+    if (job->stream && map.count == 1) { /* which the broker reads faster as a bare string */
+        map.out->size = offset;
+        kq_pack_string(map.out, job->stream);
+    }
     added.data_size = data_bytes(request) - added.data_offset;
     request->is_ordered |= job->stream != NULL;
     return add_ticket(request, &added, offset) + added.data_size;

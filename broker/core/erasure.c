@@ -76,10 +76,8 @@ static void add_event(kq_erasure *erasure, const kq_event *event)
 
 static bool is_of(const kq_core *core, const kq_stream *stream, uint64_t version, kq_bytes name)
 {
-    kq_ledger_name room;
     const kq_version *known = core->versions->pdata[version];
-    return kq_bytes_equal(name, stream->name) &&
-           kq_bytes_equal(kq_ledger_stream_key(&room, known->signature->name, name), stream->key);
+    return known->family == stream->family && kq_bytes_equal(name, stream->name);
 }
 
 void kq_erasure_sift(kq_erasure *erasure, const kq_event *event, const kq_stream *stream)

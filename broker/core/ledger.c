@@ -493,6 +493,11 @@ kq_bytes kq_ledger_stream_key(kq_ledger_name *room, const char *pipeline, kq_byt
     return label_key(room, STREAMS, pipeline, stream);
 }
 
+const char *kq_ledger_stream_pipeline(kq_bytes key)
+{
+    return (const char *)key.data + 1;
+}
+
 kq_bytes kq_ledger_stream_name(kq_bytes key)
 {
     size_t skipped = strnlen(key.data, key.size) + 1;

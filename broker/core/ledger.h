@@ -136,6 +136,7 @@ typedef struct {
 
 /* With a NULL pipeline or an absent stream it is a prefix of all the streams below it. */
 kq_bytes kq_ledger_stream_key(kq_ledger_name *room, const char *pipeline, kq_bytes stream);
+const char *kq_ledger_stream_pipeline(kq_bytes key);
 kq_bytes kq_ledger_stream_name(kq_bytes key);
 
 kq_stream_record kq_ledger_stream(kq_ledger *ledger, kq_bytes key);

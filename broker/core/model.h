@@ -135,8 +135,9 @@ typedef struct {
 
 /* In memory only while it has jobs, an owner or a reader. */
 struct kq_stream {
-    kq_bytes key; /* first: in core->streams, as in the ledger */
+    const kq_family *family; /* these two find it in core->streams */
     kq_bytes name;
+    kq_bytes key;            /* in the ledger */
     kq_stream_record record; /* folded */
     kq_ledger_place place;
 

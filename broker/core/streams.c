@@ -18,9 +18,22 @@ enum {
     EVENT_BYTES_PER_STEP = 160,
 };
 
+static guint hash_stream(const void *key)
+{
+    const kq_stream *stream = key;
+    return kq_bytes_hash(&stream->name) ^ GPOINTER_TO_UINT(stream->family);
+}
+
+static gboolean equal_streams(const void *left, const void *right)
+{
+    const kq_stream *a = left;
+    const kq_stream *b = right;
+    return a->family == b->family && kq_bytes_equal(a->name, b->name);
+}
+
 void kq_streams_init(kq_core *core)
 {
-    core->streams = g_hash_table_new_full(kq_bytes_hash, kq_bytes_match, g_free, NULL);
+    core->streams = g_hash_table_new_full(hash_stream, equal_streams, g_free, NULL);
 }
 
 void kq_streams_clear(kq_core *core)
@@ -34,14 +47,23 @@ void kq_streams_clear(kq_core *core)
     g_hash_table_unref(core->streams);
 }
 
+kq_stream *kq_stream_find(const kq_core *core, const kq_family *family, kq_bytes name)
+{
+    kq_stream wanted;
+    wanted.family = family;
+    wanted.name = name;
+    return g_hash_table_lookup(core->streams, &wanted);
+}
+
 kq_stream *kq_stream_get(kq_core *core, const kq_version *version, kq_bytes name)
 {
-    kq_ledger_name room;
-    kq_bytes key = kq_ledger_stream_key(&room, version->signature->name, name);
-    kq_stream *stream = g_hash_table_lookup(core->streams, &key);
+    kq_stream *stream = kq_stream_find(core, version->family, name);
     if (stream)
         return stream;
+    kq_ledger_name room;
+    kq_bytes key = kq_ledger_stream_key(&room, version->signature->name, name);
     stream = g_malloc0(sizeof *stream + key.size);
+    stream->family = version->family;
     stream->key = (kq_bytes){memcpy(stream + 1, key.data, key.size), key.size};
     stream->name = kq_ledger_stream_name(stream->key);
     stream->record = kq_ledger_stream(core->ledger, key);

@@ -7,6 +7,8 @@
 /* From memory or the ledger; its record is zero if there is no such stream. It lasts until the
  * next kq_streams_review, and beyond while it is in use. */
 kq_stream *kq_stream_get(kq_core *core, const kq_version *version, kq_bytes name);
+kq_stream *kq_stream_find(const kq_core *core, const kq_family *family,
+                          kq_bytes name); /* or NULL */
 
 /* Writes a changed record to the ledger. */
 void kq_stream_save(kq_core *core, kq_stream *stream);

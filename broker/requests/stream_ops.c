@@ -105,7 +105,9 @@ static void list_stream(kq_bytes key, kq_bytes value, void *data)
         return;
     kq_stream dormant = {.name = kq_ledger_stream_name(key)};
     memcpy(&dormant.record, value.data, sizeof dormant.record);
-    const kq_stream *active = g_hash_table_lookup(page->call->core->streams, &key);
+    const kq_core *core = page->call->core;
+    const kq_family *family = g_hash_table_lookup(core->families, kq_ledger_stream_pipeline(key));
+    const kq_stream *active = kq_stream_find(core, family, dormant.name);
     kq_collection map = kq_begin_map(kq_item(&page->list));
     describe(page->call, &map, active ? active : &dormant);
     page->last_key = key;

@@ -67,6 +67,9 @@ static const kq_field job_fields[] = {
     KQ_FIELD(draft, after, KQ_LIST, .max = KQ_MAX_PARENTS),
 };
 
+/* A job that is just a string names its stream. */
+static const kq_field step_fields[] = {JOB_LABEL(stream)};
+
 typedef struct {
     kq_call *call;
     submission request;
@@ -187,8 +190,10 @@ static bool claim(kq_call *call, kq_accepted_event *job, kq_error *err)
 static bool read_job(intake *in, const kq_value *value, draft *job, kq_error *err)
 {
     memset(job, 0, sizeof *job);
-    if (!kq_record_read_map(KQ_SCHEMA(job_fields), value, job, err) ||
-        !claim(in->call, &job->job, err))
+    bool is_read = value->type == MSGPACK_OBJECT_STR
+                       ? kq_record_read_row(KQ_SCHEMA(step_fields), (kq_list){value, 1}, job, err)
+                       : kq_record_read_map(KQ_SCHEMA(job_fields), value, job, err);
+    if (!is_read || !claim(in->call, &job->job, err))
         return false;
     if (job->job.key.size)
         kq_ledger_expect_key(in->call->core->ledger, in->version->signature->name, job->job.key);

@@ -71,8 +71,7 @@ def test_a_missing_peer_is_reported_and_a_broken_one_does_not_stop_the_rest(meas
     assert cells["C"] == {"failed": "the server ended with 1"}
     assert "postgres-client is not built" in cells["postgres"]["skipped"]
     disk = cells["disk"]["median"]
-    best = max(disk["bytes_per_second"], disk.get("direct_bytes_per_second", 0))
-    assert disk["jobs_per_second"] == pytest.approx(best / (256 + 8))
+    assert disk["jobs_per_second"] == pytest.approx(disk["bytes_per_second"] / (256 + 8))
     assert "failed: the server ended" in text and "skipped: " in text
 
 

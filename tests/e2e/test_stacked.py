@@ -141,7 +141,7 @@ def test_states_travel_between_inputs_that_are_kept_by_reference(queue):
         queue.wire.ask(
             "set_state", pipeline="total", stream=str(stream), state={"sum": 100 * stream}
         )
-    jobs = [{"stream": str(i % 100)} for i in range(count)]
+    jobs = [{"stream": str(i % 100)} if i % 3 else str(i % 100) for i in range(count)]
     data = (numpy.arange(count) % 7).astype("float32")
     reply = ask(queue, data, pipeline="total", like=like, jobs=jobs)
     expected = data.reshape(-1, 100).cumsum(axis=0)
