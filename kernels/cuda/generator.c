@@ -32,6 +32,14 @@ static bool can_pack(const kq_plan *plan, const kq_view *view)
     return is_aligned;
 }
 
+static bool is_scalar(const kq_view *view)
+{
+    for (int axis = 0; axis < view->shape.rank; axis++)
+        if (view->strides[axis] != 0)
+            return false;
+    return true;
+}
+
 kq_gait kq_gait_of(const kq_plan *plan, const kq_node *node)
 {
     int64_t length = node->fold.length;
@@ -51,8 +59,11 @@ kq_gait kq_gait_of(const kq_plan *plan, const kq_node *node)
         }
     }
     gait.packed = gait.in_packs ? packable : 0;
-    for (int i = 0; gait.in_packs && i < node->operand_count; i++)
-        gait.uniform |= (node->operands[i].view.strides[node->shape.rank - 1] == 0) << i;
+    for (int i = 0; gait.in_packs && i < node->operand_count; i++) {
+        const kq_view *view = &node->operands[i].view;
+        gait.uniform |= (view->strides[view->shape.rank - 1] == 0) << i;
+        gait.scalar |= is_scalar(view) << i;
+    }
     return gait;
 }
 
@@ -163,6 +174,14 @@ static void write_fold(map_writer *self, const kq_term *term, int index)
                            term->index, dtype, combine, index);
 }
 
+/* The compiler would not hoist these loads by itself. */
+static GString *place_of_value(const map_writer *self, const kq_term *term)
+{
+    if (!is_same_in_pack(self, term))
+        return self->values;
+    return self->gait.scalar >> term->index & 1 ? self->opening : self->packs;
+}
+
 static void write_term(map_writer *self, int index)
 {
     const kq_term *term = &self->map->terms[index];
@@ -177,7 +196,7 @@ static void write_term(map_writer *self, int index)
                                "if (!t%d) atomicMax(&walk.jobs[job].failure, %dU);\n",
                                term->args[0], term->index + 1);
     } else {
-        GString *text = is_same_in_pack(self, term) ? self->packs : self->values;
+        GString *text = place_of_value(self, term);
         g_string_append_printf(text, "kq_%s t%d = ", domain_names[term->dtype], index);
         write_value(text, self, term);
         g_string_append(text, ";\n");
@@ -187,7 +206,7 @@ static void write_term(map_writer *self, int index)
 
 static void write_map(GString *text, const kq_plan *plan, const kq_node *map)
 {
-    g_autoptr(GString) opening = g_string_new("kq_u64 seed = kq_seed(walk);\n");
+    g_autoptr(GString) opening = g_string_new("KQ_OPEN_MAP\n");
     g_autoptr(GString) packs = g_string_new(NULL);
     g_autoptr(GString) body = g_string_new(NULL);
     g_autoptr(GString) effects = g_string_new(NULL);
@@ -231,7 +250,7 @@ void kq_generate_kernel(GString *text, const kq_plan *plan, const kq_node *node)
 GBytes *kq_map_identity(const kq_plan *plan, const kq_node *map)
 {
     kq_gait gait = kq_gait_of(plan, map);
-    unsigned words[] = {kq_node_folds(map), gait.in_packs, gait.packed, gait.uniform};
+    unsigned words[] = {kq_node_folds(map), gait.in_packs, gait.packed, gait.uniform, gait.scalar};
     kq_buffer identity = {0};
     kq_buffer_append(&identity, words, sizeof words);
     for (const kq_term *term = map->terms; term < map->terms + map->term_count; term++)

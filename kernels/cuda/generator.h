@@ -14,6 +14,7 @@ typedef struct {
     bool in_packs;    /* each step covers KQ_GPU_PACK elements */
     unsigned packed;  /* a mask of the operands that are moved a pack at a time */
     unsigned uniform; /* and of those that have one element for a whole pack */
+    unsigned scalar;  /* or for the whole map */
 } kq_gait;
 
 kq_gait kq_gait_of(const kq_plan *plan, const kq_node *node);

@@ -29,7 +29,8 @@ static void lower_random(kq_op_call *call, kq_term_kind kind, double offset, dou
                       .dtype = dtype == KQ_FLOAT64 ? KQ_FLOAT64 : KQ_FLOAT32,
                       .number = stream_of(call)};
     kq_view x = kq_generate(build, source, shape_of(call));
-    x = kq_with_number(build, KQ_Add, kq_with_number(build, KQ_Mul, x, scale), offset);
+    if (scale != 1 || offset != 0)
+        x = kq_with_number(build, KQ_Add, kq_with_number(build, KQ_Mul, x, scale), offset);
     kq_set_output(call, 0, kq_cast(build, x, dtype));
 }
 

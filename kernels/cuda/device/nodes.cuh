@@ -97,10 +97,11 @@ KQ_INLINE bool kq_has_work(const kq_gpu_walk &walk)
            (!walk.skips_padding || walk.jobs[kq_job()].live);
 }
 
-KQ_INLINE kq_u64 kq_seed(const kq_gpu_walk &walk)
-{
-    return walk.jobs[min(kq_job(), walk.capacity - 1)].seed;
-}
+/* For what a thread does before its first element, even if it has none. */
+#define KQ_OPEN_MAP                                                                                \
+    unsigned job = min(kq_job(), walk.capacity - 1);                                               \
+    kq_u64 seed = walk.jobs[job].seed;                                                             \
+    int at[sizeof operands.at / sizeof *operands.at] = {};
 
 template <int N, typename Body>
 KQ_INLINE void kq_map(const kq_gpu_walk &walk, const kq_gpu_operand *operands, Body body)

@@ -4,11 +4,6 @@
 
 constexpr int THREADS = 256;
 
-__device__ float unit(unsigned bits)
-{
-    return (float)(bits >> 8) * 0x1p-24F;
-}
-
 /* The whole block calls it, and thread 0 gets the sum. */
 __device__ float block_sum(float value)
 {
@@ -34,11 +29,10 @@ __device__ void price(float strike, float *result, kq_u64 seed, int paths, float
     for (int index = threadIdx.x; index < paths / 4; index += THREADS) {
         kq_philox_block block = kq_philox(seed, 0, index);
         for (int pair = 0; pair < 4; pair += 2) {
-            float radius = spread * sqrtf(-2 * logf(1 - unit(block.words[pair])));
-            float sides[2];
-            sincospif(2 * unit(block.words[pair + 1]), &sides[0], &sides[1]);
-            for (float side : sides) {
-                float payoff = fmaxf(spot * expf(radius * side - drag) - strike_today, 0);
+            float draws[2];
+            kq_normal_pair_f32(block, pair, draws);
+            for (float z : draws) {
+                float payoff = fmaxf(spot * expf(spread * z - drag) - strike_today, 0);
                 sum += payoff;
                 squares += payoff * payoff;
             }

@@ -140,7 +140,7 @@ ROWS = (
         "option-ops",
         works.OPTION_OPS,
         {"cupy": {"batch": 512}, "kernel": {"batch": 8192}},
-        (BUSY, times(1, "cupy", "kernel")),
+        (BUSY, times(1, "cupy")),
         length=2 / 3,
     ),
     Row(
