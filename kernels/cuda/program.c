@@ -4,6 +4,8 @@
 
 enum {
     BUCKETS = 24,
+    SOON_LAUNCHES = 64,
+    PAYING_SIGHTS = 8,        /* a capture costs about as much as this many eager launches */
     GRAPH_NODE_BYTES = 16384, /* as measured with CUDA 13: half on the device, half on the host */
 };
 
@@ -14,7 +16,8 @@ typedef struct {
 } graph;
 
 typedef struct {
-    bool was_seen;
+    unsigned sights; /* up to PAYING_SIGHTS */
+    uint64_t last_launch;
     bool refuses_capture;
     graph graphs[KQ_LANES];
 } bucket;
@@ -193,6 +196,15 @@ static bool capture(const kq_gpu_batch *batch, graph *target)
     return true;
 }
 
+/* Counts one more sight. Among many shapes, one that comes back late may not come again. */
+static bool repeats(bucket *sized, uint64_t launch)
+{
+    bool is_soon = sized->sights > 0 && launch - sized->last_launch <= SOON_LAUNCHES;
+    sized->sights = is_soon ? PAYING_SIGHTS : MIN(sized->sights + 1, PAYING_SIGHTS);
+    sized->last_launch = launch;
+    return sized->sights == PAYING_SIGHTS;
+}
+
 /* Returns the counter for the way that this batch is launched, and sets `exec` for a graph. */
 static uint64_t *choose_launch(kq_gpu_batch *batch, CUgraphExec *exec)
 {
@@ -204,10 +216,8 @@ static uint64_t *choose_launch(kq_gpu_batch *batch, CUgraphExec *exec)
         return &stats->eager_graphs_off;
     if (self->has_plugin)
         return &stats->eager_plugin;
-    if (!sized->was_seen) {
-        sized->was_seen = true;
+    if (!repeats(sized, stats->launches))
         return &stats->eager_first_sight;
-    }
     if (found->placement != batch->lane->placement)
         drop_graph(batch->program, found);
     if (!found->exec && !sized->refuses_capture)

@@ -116,6 +116,22 @@ TEST(repeated_batches_are_graphs_and_the_rest_say_why)
     }
 }
 
+TEST(shapes_that_come_back_late_are_captured_only_once_they_are_regular)
+{
+    enum {
+        SHAPES = 100
+    };
+    rig_need_gpu();
+    g_autoptr(rig) affine = new_affine(rig_device(), 4);
+    uint64_t captures = kq_device_get_stats(affine->device).captures;
+    for (uint32_t round = 1; round <= 9; round++) {
+        for (uint32_t length = 1; length <= SHAPES; length++)
+            check_affine(affine, length, 4, round);
+        assert_int_equal(kq_device_get_stats(affine->device).captures - captures,
+                         round < 8 ? 0 : SHAPES);
+    }
+}
+
 TEST(launches_in_flight_keep_their_own_data_through_evictions)
 {
     enum {
@@ -185,6 +201,7 @@ int main(void)
         cmocka_unit_test(a_graph_holds_no_stale_address),
         cmocka_unit_test(ten_thousand_shapes_fit_a_small_budget_and_the_hot_one_stays),
         cmocka_unit_test(repeated_batches_are_graphs_and_the_rest_say_why),
+        cmocka_unit_test(shapes_that_come_back_late_are_captured_only_once_they_are_regular),
         cmocka_unit_test(launches_in_flight_keep_their_own_data_through_evictions),
         cmocka_unit_test(running_out_of_memory_gives_both_numbers_and_harms_nothing),
     };
