@@ -110,7 +110,7 @@ ROWS = (
         "resnet",
         works.RESNET,
         {
-            "A": redis(cores(12), 32, 384, 16, 4, io_threads=4),
+            "A": redis(cores(12), 32, 512, 16, 4, io_threads=4),
             "D": clients(cores(4), cores(6), 192, batch=32),
             "disk": {},
         },
