@@ -35,7 +35,8 @@ typedef struct {
     uint64_t graph_launches;
     uint64_t captures;
     uint64_t evictions;
-    uint64_t eager_first_sight; /* these four say why a launch was not a graph */
+    /* These four say why a launch was not a graph. */
+    uint64_t eager_first_sight; /* its shape and size were new, or still rare */
     uint64_t eager_graphs_off;
     uint64_t eager_capture_failed;
     uint64_t eager_plugin;

@@ -2,6 +2,7 @@
 
 enum {
     LONG_RUN_BYTES = 64 << 10,
+    MOST_OWNER_RATIO = 4,
     MAX_PIECES = 32 /* past this all is copied, as each piece is a frame */
 };
 
@@ -28,10 +29,17 @@ static void *extend_copies(kq_rope *rope, size_t size)
     return kq_buffer_extend(&rope->copies, size);
 }
 
+static bool is_worth_sharing(const kq_rope *rope)
+{
+    size_t size = rope->run.size;
+    return size >= LONG_RUN_BYTES && (!rope->pieces || rope->pieces->len < MAX_PIECES) &&
+           (!rope->may_linger || g_bytes_get_size(rope->run_owner) <= MOST_OWNER_RATIO * size);
+}
+
 static void end_run(kq_rope *rope)
 {
     kq_bytes run = rope->run;
-    if (run.size >= LONG_RUN_BYTES && (!rope->pieces || rope->pieces->len < MAX_PIECES)) {
+    if (is_worth_sharing(rope)) {
         size_t offset =
             (const char *)run.data - (const char *)g_bytes_get_data(rope->run_owner, NULL);
         cut_copies(rope);

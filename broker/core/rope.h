@@ -9,6 +9,7 @@
 typedef struct {
     size_t size;
     size_t expected_size; /* a guess, which spares the copies some growing */
+    bool may_linger;      /* so it must not keep a large owner alive for a small part of it */
 
     GPtrArray *pieces; /* of GBytes; then come the copies, and then the run */
     kq_buffer copies;

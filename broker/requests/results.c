@@ -160,7 +160,7 @@ void kq_results_reply(kq_core *core, const kq_caller *caller, const uint64_t *id
     kq_error err;
     kq_collection reply = kq_reply_begin(caller, &out);
     kq_collection results = kq_begin_array(kq_key(&reply, "results"));
-    page written = {core, caller};
+    page written = {core, caller, .frames.may_linger = true};
     bool ok = fill_page(&written, ids, count, &results, &err);
     g_autoptr(GPtrArray) frames = kq_rope_finish(&written.frames);
     if (!ok) {

@@ -45,6 +45,20 @@ static void neighbours_become_one_piece_without_a_copy(void **state G_GNUC_UNUSE
     assert_null(kq_rope_finish(&rope));
 }
 
+static void one_that_may_linger_copies_a_small_part_of_a_large_owner(void **state G_GNUC_UNUSED)
+{
+    g_autoptr(GBytes) owner = noise();
+    for (size_t size = OWNER_BYTES / 8; size <= OWNER_BYTES; size *= 2) {
+        kq_rope rope = {.may_linger = true};
+        kq_bytes part = part_of(owner, 0, size);
+        kq_rope_share(&rope, owner, part);
+        g_autoptr(GPtrArray) pieces = kq_rope_finish(&rope);
+        const void *data = g_bytes_get_data(pieces->pdata[0], NULL);
+        assert_int_equal(data == part.data, size >= OWNER_BYTES / 4);
+        assert_memory_equal(data, part.data, size);
+    }
+}
+
 static void any_mixture_keeps_its_order_in_few_pieces(void **state G_GNUC_UNUSED)
 {
     g_autoptr(GBytes) owner = noise();
@@ -75,6 +89,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(neighbours_become_one_piece_without_a_copy),
+        cmocka_unit_test(one_that_may_linger_copies_a_small_part_of_a_large_owner),
         cmocka_unit_test(any_mixture_keeps_its_order_in_few_pieces),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

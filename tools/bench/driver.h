@@ -15,7 +15,7 @@ typedef struct {
     char **pipelines; /* which the jobs take turns at */
     size_t pipeline_count;
     kq_checker *checker;
-    uint64_t window; /* each producer's jobs in flight; 1 makes blocking calls */
+    uint64_t window; /* each producer's most jobs in flight; 1 makes blocking calls */
     uint64_t rate;   /* jobs a second, each timed from when it is due; 0 for as many as possible */
     const volatile sig_atomic_t *is_interrupted;
 } kq_driver_options;

@@ -15,7 +15,7 @@ from suite.system import Run, System, repeat
 from suite.works import Work
 
 WRITE_BYTES = 64 << 20
-WRITES_A_SECOND = 5  # the file grows with the length of a run: 960 MiB for the usual
+WRITES_A_SECOND = 5  # each run fills a file of its own: 960 MiB at the usual length
 PAGE_BYTES = 4096
 
 
