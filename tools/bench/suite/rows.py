@@ -100,7 +100,7 @@ ROWS = (
         "logmel",
         works.LOGMEL,
         {
-            "A": redis(cores(12), 32, 512, 32, 8, io_threads=4),
+            "A": redis(cores(12), 24, 512, 32, 8, io_threads=4),
             "D": clients(cores(4), cores(6), 192, batch=32),
             "disk": {},
         },
@@ -110,7 +110,7 @@ ROWS = (
         "resnet",
         works.RESNET,
         {
-            "A": redis(cores(12), 32, 512, 16, 4, io_threads=4),
+            "A": redis(cores(12), 24, 512, 16, 4, io_threads=4),
             "D": clients(cores(4), cores(6), 192, batch=32),
             "disk": {},
         },
