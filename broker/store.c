@@ -16,8 +16,8 @@
 #define QUICK_COMMIT_US KQ_MS
 #define QUICK_COMMIT_BYTES (KQ_MIB / 4)
 #define QUEUED_COMMIT_BYTES (2 * KQ_MIB)
-#define WRITE_BYTES (24 * KQ_MIB) /* queued commits are written as one, up to this */
-#define BEHIND_BYTES (64 * KQ_MIB)
+#define WRITE_BYTES (48 * KQ_MIB) /* queued commits are written as one, up to this */
+#define BEHIND_BYTES (128 * KQ_MIB)
 #define CHECKPOINT_US (2 * KQ_SECOND)
 
 #define CHECKPOINT_BYTES (48 * KQ_MIB)

@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 
 enum {
-    MAX_HELPERS = 3,
+    MAX_HELPERS = 7,
     COPIES_PER_HELPER = 3,
-    CPUS_PER_HELPER = 4 /* on a small host the other threads need them more */
+    CPUS_PER_HELPER = 2 /* on a small host the other threads need them more */
 };
 
 typedef struct {
@@ -28,7 +28,7 @@ void kq_copy_together(const kq_copy *copies, size_t count)
     errand shared = {copies, count};
     GThread *helpers[MAX_HELPERS];
     size_t wanted = MIN(count / COPIES_PER_HELPER, (size_t)MAX_HELPERS);
-    size_t helper_count = wanted ? MIN(wanted, g_get_num_processors() / CPUS_PER_HELPER) : 0;
+    size_t helper_count = wanted ? MIN(wanted, (g_get_num_processors() - 1) / CPUS_PER_HELPER) : 0;
     for (size_t i = 0; i < helper_count; i++)
         helpers[i] = g_thread_try_new("kernq-copy", copy_some, &shared, NULL);
     copy_some(&shared);

@@ -1,6 +1,6 @@
 #include "broker/core/outbox.h"
 
-#define PEER_ROOM_BYTES (32 * KQ_MIB)
+#define PEER_ROOM_BYTES (64 * KQ_MIB) /* of replies, with those that wait for a commit */
 #define PARTS_PATIENCE_US (60 * KQ_SECOND)
 
 static void free_peer(void *data)

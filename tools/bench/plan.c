@@ -165,8 +165,7 @@ void kq_bench_plan_clear(kq_bench_plan *plan)
 
 static uint64_t usual_window(const kq_bench_plan *plan, bool has_gpu)
 {
-    uint64_t by_size = MIN(WINDOW_BYTES / MAX(plan->job_bytes, 1), USUAL_WINDOW);
-    uint64_t total = plan->workload.window ? MIN(plan->workload.window, by_size) : by_size;
+    uint64_t total = MIN(WINDOW_BYTES / MAX(plan->job_bytes, 1), USUAL_WINDOW);
     return MAX(total / (has_gpu ? 1 : CPU_WINDOW_DIVISOR) / plan->driver.producer_count, 2);
 }
 

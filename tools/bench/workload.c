@@ -4,7 +4,7 @@
 
 static const kq_workload workloads[] = {
     {"score", .tolerance = 1e-5},
-    {"logmel", .dim = "n=16000", .values = "audio=-0.5..0.5", .window = 1024, .tolerance = 1e-3},
+    {"logmel", .dim = "n=16000", .values = "audio=-0.5..0.5", .tolerance = 1e-3},
     {"option", .values = "strike=80..120", .tolerance = 1e-3},
     {"gru", .tolerance = 1e-4},
     {"noop", .dim = "n=256"},

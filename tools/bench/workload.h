@@ -9,7 +9,6 @@ typedef struct {
     const char *name;
     const char *dim;    /* as for --dim; may be NULL */
     const char *values; /* as for --values; may be NULL */
-    uint64_t window;    /* jobs in flight on a GPU; 0 to go by their size */
     double tolerance;   /* between the CPU's result and any device's */
 } kq_workload;
 
