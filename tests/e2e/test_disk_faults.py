@@ -139,7 +139,7 @@ def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, numbe
     trial = Trial(Queue(folder.scratch), endpoint, delay_ms=10, fail=f"cut:{number}")
     trial.broker.stdout.readline()
     trial.ask("add_pipeline", definition=json.dumps(SCALE))
-    inputs = numpy.arange(64 * 10 * 60_000, dtype="float32").reshape(64, 10, -1)
+    inputs = numpy.arange(128 * 10 * 60_000, dtype="float32").reshape(128, 10, -1)
     like = [{"name": "x", "dtype": "float32", "shape": [inputs.shape[2]]}]
     for ref, data in enumerate(inputs):
         head = {"op": "submit", "ref": ref, "pipeline": "scale", "like": like, "jobs": [{}] * 10}
@@ -151,7 +151,7 @@ def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, numbe
         accepted.update(zip(reply["ids"], inputs[reply["ref"]], strict=True))
     trial.cut_power(trial.queue.dir.stat().st_ino, folder.scratch / "after")
     trial.queue.close()
-    assert 0 < len(accepted) < 640
+    assert 0 < len(accepted) < 1280
 
     folder.dir = folder.scratch / "after"
     folder.start_broker("--dir", folder.dir, "--listen", endpoint)

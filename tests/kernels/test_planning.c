@@ -230,10 +230,11 @@ TEST(a_fused_reduction_adds_in_the_order_of_a_separate_one)
                  {"[256, 256]", "[0, 1]"},
                  {"[256, 1, 256]", "[0, 1]"},
                  {"[5, 1, 24]", "[1, 2]"}};
+    kq_device *device = rig_device();
     g_autofree float *x = random_floats(256 * 256, -1, 1, 6);
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(rig) noisy =
-            rig_new(rig_device(),
+            rig_new(device,
                     "{'name': 'noisy', 'outputs': ['y'], 'inputs': {'x': {'dtype': 'float32', "
                     "'shape': %s}},"
                     " 'constants': {'axes': {'dtype': 'int64', 'shape': [2], 'values': %s},"
