@@ -28,13 +28,11 @@ static const kernq_error *read_answer(const kq_ticket *ticket, const kq_answer *
                                       kernq_error *unreadable)
 {
     kq_error cause;
-    const kq_value *value = answer->value;
-    if (answer->model
-            ? kq_client_read_row(value, answer->model, answer->outputs, zone, result, &cause)
-            : value && kq_client_read_result(value, zone, result, &cause))
+    if (answer->value &&
+        kq_client_read_result(answer->value, answer->model, answer->outputs, zone, result, &cause))
         return NULL;
     *result = (kernq_result){.id = ticket->id};
-    if (!value)
+    if (!answer->value)
         return answer->err;
     kq_client_fail(unreadable, KERNQ_IO, "the broker's result: %s", cause.message);
     unreadable->in_doubt = true;

@@ -304,8 +304,8 @@ static const kq_field row_fields[] = {
     KQ_FIELD(wire_row, data, KQ_BINARY),
 };
 
-bool kq_client_read_row(const kq_value *value, const kernq_result *model, kq_bytes data,
-                        msgpack_zone *zone, kernq_result *result, kq_error *err)
+static bool read_row(const kq_value *value, const kernq_result *model, kq_bytes data,
+                     msgpack_zone *zone, kernq_result *result, kq_error *err)
 {
     wire_row row = {.data = data};
     kq_list items = {value->via.array.ptr, value->via.array.size};
@@ -333,9 +333,11 @@ bool kq_client_read_row(const kq_value *value, const kernq_result *model, kq_byt
     return true;
 }
 
-bool kq_client_read_result(const kq_value *value, msgpack_zone *zone, kernq_result *result,
-                           kq_error *err)
+bool kq_client_read_result(const kq_value *value, const kernq_result *model, kq_bytes data,
+                           msgpack_zone *zone, kernq_result *result, kq_error *err)
 {
+    if (model && value->type == MSGPACK_OBJECT_ARRAY)
+        return read_row(value, model, data, zone, result, err);
     if (value->type != MSGPACK_OBJECT_MAP) {
         *result = (kernq_result){.status = KERNQ_QUEUED};
         return kq_value_uint(value, &result->id, err);

@@ -23,13 +23,10 @@ bool kq_client_check_batch(const kernq_batch *batch, kernq_error *err);
 void kq_client_pack_settings(kq_collection *map, const kernq_job *job); /* all but its inputs */
 void kq_client_pack_inputs(kq_buffer *out, const kernq_input *inputs, size_t count);
 
-/* Reads a RESULT, or the bare id that `submit` answers with. All of it is copied to `zone`. */
-bool kq_client_read_result(const kq_value *value, msgpack_zone *zone, kernq_result *result,
-                           kq_error *err);
-
-/* The same for a short row that is like `model`. `data` serves if the row holds none. */
-bool kq_client_read_row(const kq_value *value, const kernq_result *model, kq_bytes data,
-                        msgpack_zone *zone, kernq_result *result, kq_error *err);
+/* Reads a RESULT, a short row that is like `model`, or the bare id that `submit` answers with. All
+ * of it is copied to `zone`. `model` may be NULL. `data` serves a row that holds none. */
+bool kq_client_read_result(const kq_value *value, const kernq_result *model, kq_bytes data,
+                           msgpack_zone *zone, kernq_result *result, kq_error *err);
 
 /* The same for a map of tensors, which become the result's outputs. */
 bool kq_client_read_outputs(const kq_value *map, msgpack_zone *zone, kernq_result *result,

@@ -140,7 +140,8 @@ static kq_answer follow(kq_exchange *exchange, last_done *last, const kq_value *
     }
     if (last->value && !last->model) {
         kernq_result *model = msgpack_zone_malloc(exchange->models, sizeof *model);
-        if (model && kq_client_read_result(last->value, exchange->models, model, &unused))
+        if (model && kq_client_read_result(last->value, NULL, (kq_bytes){0}, exchange->models,
+                                           model, &unused))
             last->model = model;
     }
     if (last->model && value->via.array.size == BARE_ROW_FIELDS)

@@ -122,7 +122,7 @@ bool kq_socket_send(void *socket, zmq_msg_t *message, int flags)
     return true;
 }
 
-bool kq_socket_receive(void *socket, zmq_msg_t *message)
+static bool receive_frame(void *socket, zmq_msg_t *message)
 {
     while (zmq_msg_recv(message, socket, ZMQ_DONTWAIT) < 0)
         if (errno != EINTR)
@@ -179,7 +179,7 @@ bool kq_frames_receive(kq_frames *frames, void *socket)
     bool more = true;
     frames->count = 0;
     zmq_msg_init(&frame);
-    while (more && kq_socket_receive(socket, &frame)) {
+    while (more && receive_frame(socket, &frame)) {
         more = zmq_msg_more(&frame);
         if (frames->count == G_N_ELEMENTS(frames->frames))
             continue;

@@ -36,10 +36,9 @@ void kq_context_close(void *context); /* once its sockets are closed */
 /* Makes a message of the buffer's memory, without a copy, and leaves the buffer empty. */
 void kq_message_take(zmq_msg_t *message, kq_buffer *buffer);
 
-/* Neither waits. Both retry when interrupted, and give false with errno set otherwise. A message
+/* Does not wait. Retries when interrupted, and gives false with errno set otherwise. A message
  * that was not sent is still the caller's to close. */
 bool kq_socket_send(void *socket, zmq_msg_t *message, int flags);
-bool kq_socket_receive(void *socket, zmq_msg_t *message);
 
 /* Sends the buffer as one frame, or drops it. Either way it is left empty. */
 bool kq_socket_send_buffer(void *socket, kq_buffer *buffer, int flags);

@@ -31,9 +31,9 @@ kq_collection kq_reply_begin(const kq_caller *caller, kq_buffer *out)
     return begin(caller, out, true);
 }
 
-void kq_reply_send(kq_core *core, const kq_caller *caller, kq_buffer *out)
+void kq_reply_send(kq_core *core, const kq_caller *caller, kq_buffer *out, GPtrArray *frames)
 {
-    kq_send(core, caller->peer, out, NULL, KQ_WHEN_DURABLE);
+    kq_send(core, caller->peer, out, frames, KQ_WHEN_DURABLE);
 }
 
 void kq_reply_error(kq_core *core, const kq_caller *caller, const kq_error *err, int64_t job)
@@ -46,7 +46,7 @@ void kq_reply_error(kq_core *core, const kq_caller *caller, const kq_error *err,
     kq_pack_bool(kq_key(&error, "retryable"), kq_code_is_retryable(err->code));
     if (job >= 0)
         kq_pack_int(kq_key(&error, "job"), job);
-    kq_reply_send(core, caller, &out);
+    kq_reply_send(core, caller, &out, NULL);
 }
 
 /* The zone aligns to an int only. */

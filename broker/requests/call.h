@@ -19,8 +19,9 @@ void kq_caller_clear(kq_caller *caller);
 /* Writes "ok" and "ref" to `out`, and returns the map for further fields. */
 kq_collection kq_reply_begin(const kq_caller *caller, kq_buffer *out);
 
-/* Both send once all that has been journaled is durable. `job` is an index, or -1. */
-void kq_reply_send(kq_core *core, const kq_caller *caller, kq_buffer *out);
+/* Both send once all that has been journaled is durable. `job` is an index, or -1. The first
+ * takes over `frames`, which may be NULL. */
+void kq_reply_send(kq_core *core, const kq_caller *caller, kq_buffer *out, GPtrArray *frames);
 void kq_reply_error(kq_core *core, const kq_caller *caller, const kq_error *err, int64_t job);
 
 typedef struct {

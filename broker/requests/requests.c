@@ -217,7 +217,7 @@ void kq_requests_receive(kq_core *core, kq_peer *peer, const kq_value *request, 
     if (!ok)
         kq_reply_error(core, &call.caller, &err, call.job_at_fault);
     else if (!call.answered_later)
-        kq_reply_send(core, &call.caller, &out);
+        kq_reply_send(core, &call.caller, &out, NULL);
     kq_buffer_free(&out);
     g_clear_pointer(&call.caller.ref, g_bytes_unref);
 }

@@ -3,7 +3,6 @@
 #include "broker/core/catalog.h"
 #include "broker/core/history.h"
 #include "broker/core/jobs.h"
-#include "broker/core/outbox.h"
 #include "broker/core/rope.h"
 #include "broker/requests/reasons.h"
 #include "broker/requests/scope.h"
@@ -170,5 +169,5 @@ void kq_results_reply(kq_core *core, const kq_caller *caller, const uint64_t *id
     }
     if (results.count < count)
         kq_pack_ids(kq_key(&reply, "rest"), ids + results.count, count - results.count);
-    kq_send(core, caller->peer, &out, g_steal_pointer(&frames), KQ_WHEN_DURABLE);
+    kq_reply_send(core, caller, &out, g_steal_pointer(&frames));
 }

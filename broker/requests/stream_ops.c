@@ -221,7 +221,7 @@ static void answer_reader(kq_core *core, void *data)
     kq_collection reply = kq_reply_begin(caller, &out);
     if (check_exists(stream, &err) && check_saved(core, stream, reading->position, &err) &&
         pack_state(core, stream, &reply, &err))
-        kq_reply_send(core, caller, &out);
+        kq_reply_send(core, caller, &out, NULL);
     else
         kq_reply_error(core, caller, &err, -1);
     kq_buffer_free(&out);

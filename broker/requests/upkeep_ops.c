@@ -82,7 +82,7 @@ static void answer(kq_core *core, order *self, const char *name, uint64_t number
         kq_collection reply = kq_reply_begin(&self->pending.caller, &out);
         kq_pack_uint(kq_key(&reply, name), number);
         kq_describe_reach(core, &reply);
-        kq_reply_send(core, &self->pending.caller, &out);
+        kq_reply_send(core, &self->pending.caller, &out, NULL);
     }
     drop(core, &self->pending);
 }

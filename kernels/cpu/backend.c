@@ -18,10 +18,6 @@ static void run_each_job(const kq_cpu_group *group, const kq_node *node,
 {
     kq_place places[KQ_MAX_OPERANDS];
     kq_host_job part = {.tiles = group->cpu->registers};
-    void (*run)(const kq_node *, const kq_host_job *) = node->kind == KQ_NODE_MAP ? kq_host_map
-                                                        : node->kind == KQ_NODE_SCATTER
-                                                            ? kq_host_scatter
-                                                            : kq_host_scan;
     for (int i = 0; i < node->operand_count; i++)
         places[i] = kq_frame_operand(&group->frame, node, i);
     for (size_t job = 0; job < group->count; job++) {
@@ -29,7 +25,7 @@ static void run_each_job(const kq_cpu_group *group, const kq_node *node,
             part.operands[i] = kq_place_of_job(places[i], job);
         part.seed = group->tasks[job].seed;
         part.failed = &group->failed[job];
-        run(node, &part);
+        kq_host_run(node, &part);
     }
 }
 

@@ -16,6 +16,16 @@ void kq_host_map(const kq_node *node, const kq_host_job *job);
 void kq_host_scan(const kq_node *node, const kq_host_job *job);
 void kq_host_scatter(const kq_node *node, const kq_host_job *job);
 
+static inline void kq_host_run(const kq_node *node, const kq_host_job *job)
+{
+    if (node->kind == KQ_NODE_MAP)
+        kq_host_map(node, job);
+    else if (node->kind == KQ_NODE_SCAN)
+        kq_host_scan(node, job);
+    else
+        kq_host_scatter(node, job);
+}
+
 /* How far a fold or scan has come. It starts as zeros. */
 typedef struct {
     int64_t column;

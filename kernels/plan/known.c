@@ -77,12 +77,7 @@ static void run(const kq_builder *build, const kq_node *node)
         if (view->shape.rank == 0)
             view->shape = (kq_shape){1, {1}};
     }
-    if (node->kind == KQ_NODE_MAP)
-        kq_host_map(&copy, &job);
-    else if (node->kind == KQ_NODE_SCATTER)
-        kq_host_scatter(&copy, &job);
-    else
-        kq_host_scan(&copy, &job);
+    kq_host_run(&copy, &job);
 }
 
 static void catch_up(kq_builder *build)

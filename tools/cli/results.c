@@ -179,14 +179,11 @@ bool kq_cli_fetch_results(kq_cli *cli, const uint64_t *ids, size_t count, uint64
                                 msgpack_zone_new(MSGPACK_ZONE_CHUNK_SIZE)};
     const kernq_result *model = NULL;
     for (size_t i = 0; i < list.count; i++) {
-        const kq_value *item = &list.items[i];
-        kernq_result *result = &results->items[i];
-        bool is_row = model && item->type == MSGPACK_OBJECT_ARRAY;
-        if (is_row ? !kq_client_read_row(item, model, (kq_bytes){0}, results->zone, result, err)
-                   : !kq_client_read_result(item, results->zone, result, err))
+        if (!kq_client_read_result(&list.items[i], model, (kq_bytes){0}, results->zone,
+                                   &results->items[i], err))
             return false;
-        if (result->status == KERNQ_DONE)
-            model = result;
+        if (results->items[i].status == KERNQ_DONE)
+            model = &results->items[i];
     }
     return list.count > 0 || kq_fail(err, KQ_ERR_IO, "the broker's reply holds no results");
 }
