@@ -5,7 +5,7 @@
 enum {
     BUCKETS = 24,
     SOON_LAUNCHES = 64,
-    PAYING_SIGHTS = 8,        /* a capture costs about as much as this many eager launches */
+    PAYING_SIGHTS = 8,        /* after this many, a capture is expected to pay */
     GRAPH_NODE_BYTES = 16384, /* as measured with CUDA 13: half on the device, half on the host */
 };
 

@@ -3,7 +3,7 @@
 
 #include "kernels/math/elements.h"
 
-/* Within one turn, a GPU's quick sine and cosine are off by less than 1e-6. */
+/* A GPU's quick sine and cosine lose accuracy on large angles, and these stay within one turn. */
 #ifdef __CUDACC_RTC__
 #define KQ_QUICK(function) __##function
 #else

@@ -52,7 +52,7 @@ def _by_kernel(paths: int, market: list[float]) -> Pricer:
 
 
 def _by_arrays(paths: int, market: list[float]) -> Pricer:
-    """Its `mean` and `std` along rows are slower than matrix products."""
+    """The means along rows are matrix products."""
     import cupy
 
     spot, rate, volatility, years = market
