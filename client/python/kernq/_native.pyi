@@ -28,13 +28,16 @@ def start_jobs(
     options: dict[str, Any],
     to_array: Callable[[str, Any], object],
     /,
-) -> None:
-    """Runs or submits. If `stacked` is not 0, the one row has that many jobs on its first axis."""
+) -> Answers | None:
+    """Runs or submits. If `stacked` is not 0, the one row has that many jobs on its first axis.
+
+    Without a tag it waits, and gives the answers. With one, `collect` gives them.
+    """
 
 def start_ids(
     connection: Connection, tag: object, wants_outcome: bool, ids: list[int], wait_ms: int, /
-) -> None:
-    """Fetches or cancels at least one job."""
+) -> Answers | None:
+    """Likewise fetches or cancels at least one job."""
 
 def collect(connection: Connection, /) -> tuple[Any, Answers] | None:
     """Waits for a finished call and gives its tag too. None once it is closed and none is left."""

@@ -6,7 +6,7 @@ from typing import Self, Unpack
 
 from .arrays import Inputs
 from .client import Client
-from .connection import Options, job_fields, only
+from .connection import Options, Question, cancelling, fetching, job_fields, one_job, only
 from .results import Result
 from .window import Progress, Source, Window
 
@@ -26,27 +26,27 @@ class AsyncClient:
     async def __aexit__(self, *exception: object) -> None:
         self.client.close()
 
+    async def _ask(self, question: Question, *, check: bool) -> Result:
+        return only(await wrap_future(self.client._connection().start(question)), check=check)
+
     async def run(
         self, pipeline: str, inputs: Inputs | None = None, **options: Unpack[Options]
     ) -> Result:
-        call = self.client._send(pipeline, inputs, options, wait=True)
-        return only(await wrap_future(call), check=True)
+        return await self._ask(one_job(pipeline, inputs, options, wait=True), check=True)
 
     async def submit(
         self, pipeline: str, inputs: Inputs | None = None, **options: Unpack[Options]
     ) -> int:
         """Gives the job's id, once it is on disk."""
-        call = self.client._send(pipeline, inputs, options, wait=False)
-        return only(await wrap_future(call), check=False).id
+        return (await self._ask(one_job(pipeline, inputs, options, wait=False), check=False)).id
 
     async def result(
         self, job_id: int, *, timeout: float | None = None, check: bool = True
     ) -> Result:
-        call = self.client._connection().fetch(job_id, timeout)
-        return only(await wrap_future(call), check=check)
+        return await self._ask(fetching(job_id, timeout), check=check)
 
     async def cancel(self, job_id: int) -> Result:
-        return only(await wrap_future(self.client._connection().cancel(job_id)), check=False)
+        return await self._ask(cancelling(job_id), check=False)
 
     async def map(
         self,

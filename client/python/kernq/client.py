@@ -10,7 +10,17 @@ from typing import Any, Self, Unpack
 
 from . import command, errors
 from .arrays import Inputs, Output
-from .connection import Address, Call, Connection, Options, job_fields, only, to_ms
+from .connection import (
+    Address,
+    Connection,
+    Options,
+    cancelling,
+    fetching,
+    job_fields,
+    one_job,
+    only,
+    to_ms,
+)
 from .results import Answers, Result
 from .streams import Stream
 from .window import Progress, Source, Window
@@ -26,7 +36,7 @@ class Job(Future[Result]):
         self.id = job_id
         self._connection = connection
         self.set_running_or_notify_cancel()
-        connection.fetch(job_id, None).add_done_callback(self._settle)
+        connection.start(fetching(job_id, None)).add_done_callback(self._settle)
 
     def _settle(self, call: Future[Answers]) -> None:
         try:
@@ -44,7 +54,7 @@ class Job(Future[Result]):
     def cancel(self) -> bool:
         """Cancels it in the queue, unless it is final. `result` then raises JobCancelled."""
         self._connection.check_process()
-        return only(self._connection.cancel(self.id).result(), check=False).status == "cancelled"
+        return self._connection.ask(cancelling(self.id), check=False).status == "cancelled"
 
     def output(self, name: str) -> Output:
         """That output, as an input of a later job."""
@@ -91,10 +101,6 @@ class Client:
             self._latest = Connection(self._address._replace(endpoint=self.endpoint))
         return self._latest
 
-    def _send(self, pipeline: str, inputs: Inputs | None, options: Options, *, wait: bool) -> Call:
-        row = {} if inputs is None else inputs
-        return self._connection().send([row], job_fields(pipeline, options), wait=wait)
-
     def close(self) -> None:
         """Calls that still wait raise Closed. Jobs that were accepted still run."""
         self._is_closed = True
@@ -110,14 +116,15 @@ class Client:
         self, pipeline: str, inputs: Inputs | None = None, **options: Unpack[Options]
     ) -> Result:
         """Runs one job to its end, and raises unless it is done."""
-        return only(self._send(pipeline, inputs, options, wait=True).result(), check=True)
+        return self._connection().ask(one_job(pipeline, inputs, options, wait=True), check=True)
 
     def submit(
         self, pipeline: str, inputs: Inputs | None = None, **options: Unpack[Options]
     ) -> Job:
         """Returns once the job is on disk."""
-        call = self._send(pipeline, inputs, options, wait=False)
-        return Job(call.connection, only(call.result(), check=False).id)
+        connection = self._connection()
+        accepted = connection.ask(one_job(pipeline, inputs, options, wait=False), check=False)
+        return Job(connection, accepted.id)
 
     def map(
         self,
@@ -141,11 +148,11 @@ class Client:
 
     def result(self, job_id: int, *, timeout: float | None = None, check: bool = True) -> Result:
         """Waits for any job, however old. With `check` false, gives it as it then stands."""
-        return only(self._connection().fetch(job_id, timeout).result(), check=check)
+        return self._connection().ask(fetching(job_id, timeout), check=check)
 
     def cancel(self, job_id: int) -> Result:
         """Gives the job as it stands afterwards; one that was final keeps its outcome."""
-        return only(self._connection().cancel(job_id).result(), check=False)
+        return self._connection().ask(cancelling(job_id), check=False)
 
     def stream(self, pipeline: str, name: str) -> Stream:
         return Stream(self, pipeline, name)

@@ -1,10 +1,10 @@
-"""One libkernq client in one process. Each call gives a future, for threads or for asyncio."""
+"""One libkernq client in one process. A call is waited for, or gives a future."""
 
 import math
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypedDict
 
@@ -84,6 +84,29 @@ class Call(Future[Answers]):
             self.set_result(answers)
 
 
+Question = Callable[["_native.Connection", Call | None], "_native.Answers | None"]
+
+
+def jobs(rows: list[Inputs], fields: dict[str, Any], *, wait: bool, stacked: int = 0) -> Question:
+    """Is answered with outcomes if `wait`, and otherwise with ids."""
+    return lambda native, call: _native.start_jobs(
+        native, call, wait, rows, stacked, fields, to_array
+    )
+
+
+def one_job(pipeline: str, inputs: Inputs | None, options: Options, *, wait: bool) -> Question:
+    return jobs([{} if inputs is None else inputs], job_fields(pipeline, options), wait=wait)
+
+
+def fetching(job_id: int, timeout: float | None) -> Question:
+    wait_ms = FOREVER_MS if timeout is None else to_ms("timeout", timeout)
+    return lambda native, call: _native.start_ids(native, call, True, [job_id], wait_ms)
+
+
+def cancelling(job_id: int) -> Question:
+    return lambda native, call: _native.start_ids(native, call, False, [job_id], 0)
+
+
 def only(answers: Answers, *, check: bool) -> Result:
     return next(answers.results(check))
 
@@ -109,27 +132,13 @@ class Connection:
                 "this call was made before a fork, so only the parent gets its answer"
             )
 
-    def send(
-        self,
-        rows: list[Inputs],
-        fields: dict[str, Any],
-        *,
-        wait: bool,
-        stacked: int = 0,
-        offset: int = 0,
-    ) -> Call:
-        """Answers with outcomes if `wait`, and otherwise with ids."""
-        call = Call(self, stacked or len(rows), offset)
-        _native.start_jobs(self._native, call, wait, rows, stacked, fields, to_array)
+    def start(self, question: Question, count: int = 1, offset: int = 0) -> Call:
+        call = Call(self, count, offset)
+        question(self._native, call)
         return call
 
-    def fetch(self, job_id: int, timeout: float | None) -> Call:
-        call = Call(self, 1)
-        wait_ms = FOREVER_MS if timeout is None else to_ms("timeout", timeout)
-        _native.start_ids(self._native, call, True, [job_id], wait_ms)
-        return call
-
-    def cancel(self, job_id: int) -> Call:
-        call = Call(self, 1)
-        _native.start_ids(self._native, call, False, [job_id], 0)
-        return call
+    def ask(self, question: Question, *, check: bool) -> Result:
+        """About one job. Waiting here is quicker than for a future, which another thread sets."""
+        native = question(self._native, None)
+        assert native is not None
+        return only(Answers(native, 1, 0), check=check)

@@ -8,7 +8,7 @@ from typing import Any
 
 from . import errors
 from .arrays import Inputs, Output, view_as_array
-from .connection import Call, Connection
+from .connection import Call, Connection, jobs
 
 DEFAULT_JOBS = 49152
 DEFAULT_BYTES = 256 << 20
@@ -101,7 +101,8 @@ class Window:
             return None
         fields = self.fields | self._take_labels(count)
         stacked = count if isinstance(self.source, Stacked) else 0
-        call = self.connection.send(rows, fields, wait=True, stacked=stacked, offset=self.sent)
+        question = jobs(rows, fields, wait=True, stacked=stacked)
+        call = self.connection.start(question, count, self.sent)
         self.sent += count
         return call
 

@@ -1,8 +1,11 @@
 /* Connections and their calls. Every call is asynchronous, and libkernq's thread never takes the
- * GIL: it leaves a finished call in the connection's inbox, for a Python thread to collect. */
+ * GIL. It wakes the thread that waits for a finished call, or else leaves the call in the
+ * connection's inbox, for a Python thread to collect. */
 #include "client/python/native/native.h"
 
 #include <pthread.h>
+#include <semaphore.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #define CAPSULE "kernq.connection"
@@ -22,10 +25,14 @@ typedef struct {
 } connection;
 
 struct call {
-    connection *owner;
-    PyObject *tag; /* handed back with the answers */
     kq_py_answers *answers;
+
+    PyObject *tag; /* handed back with the answers; NULL if the caller waits for them */
+    connection *owner;
     STAILQ_ENTRY(call) link;
+
+    sem_t is_finished;
+    atomic_bool is_half_left; /* the caller or libkernq's thread is done with it */
 };
 
 /* --- Connections ---------------------------------------------------------------------------- */
@@ -115,17 +122,62 @@ typedef struct {
     bool wants_outcome; /* run and results, rather than submit and cancel */
 } question;
 
+static void free_call(call *old)
+{
+    kq_py_answers_free(old->answers);
+    sem_destroy(&old->is_finished);
+    free(old);
+}
+
+/* The second to leave frees it, which is libkernq's thread if the caller was interrupted. */
+static void leave_call(call *pending)
+{
+    if (atomic_exchange(&pending->is_half_left, true))
+        free_call(pending);
+}
+
+static PyObject *hand_over_answers(call *finished)
+{
+    kq_py_answers *answers = finished->answers;
+    finished->answers = NULL;
+    return kq_py_answers_wrap(answers);
+}
+
+static void put_in_inbox(call *finished)
+{
+    connection *owner = finished->owner;
+    pthread_mutex_lock(&owner->inbox_lock);
+    STAILQ_INSERT_TAIL(&owner->inbox, finished, link);
+    pthread_cond_signal(&owner->has_news);
+    pthread_mutex_unlock(&owner->inbox_lock);
+}
+
 static void take_answer(void *data, size_t index, const kernq_result *result,
                         const kernq_error *err)
 {
     call *pending = data;
-    connection *owner = pending->owner;
     if (!kq_py_answers_put(pending->answers, index, result, err))
         return;
-    pthread_mutex_lock(&owner->inbox_lock);
-    STAILQ_INSERT_TAIL(&owner->inbox, pending, link);
-    pthread_cond_signal(&owner->has_news);
-    pthread_mutex_unlock(&owner->inbox_lock);
+    if (pending->tag) {
+        put_in_inbox(pending);
+        return;
+    }
+    sem_post(&pending->is_finished);
+    leave_call(pending);
+}
+
+/* A signal's handler may raise, which ends the wait but not the call. */
+static PyObject *await_answers(call *pending)
+{
+    bool is_finished = false;
+    while (!is_finished && PyErr_CheckSignals() == 0) {
+        PyThreadState *thread = PyEval_SaveThread();
+        is_finished = sem_wait(&pending->is_finished) == 0;
+        PyEval_RestoreThread(thread);
+    }
+    PyObject *answers = is_finished ? hand_over_answers(pending) : NULL;
+    leave_call(pending);
+    return answers;
 }
 
 static bool send_question(kernq_client *client, const question *asked, call *pending,
@@ -153,19 +205,20 @@ static PyObject *start_call(connection *self, PyObject *tag, const question *ask
         free(pending);
         return PyErr_NoMemory();
     }
-    *pending = (call){.owner = self, .tag = Py_NewRef(tag), .answers = answers};
+    bool waits = tag == Py_None;
+    *pending = (call){.answers = answers, .tag = waits ? NULL : Py_NewRef(tag), .owner = self};
+    sem_init(&pending->is_finished, false, 0);
 
     PyThreadState *thread = PyEval_SaveThread();
     pthread_mutex_lock(&self->client_lock);
     bool is_sent = send_question(self->client, asked, pending, &err);
     pthread_mutex_unlock(&self->client_lock);
     PyEval_RestoreThread(thread);
-    if (is_sent)
-        Py_RETURN_NONE; /* NOLINT(clang-analyzer-unix.Malloc): `collect` frees it */
+    if (is_sent) /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `collect` frees it */
+        return waits ? await_answers(pending) : Py_NewRef(Py_None);
 
-    Py_DECREF(tag);
-    kq_py_answers_free(answers);
-    free(pending);
+    Py_XDECREF(pending->tag);
+    free_call(pending);
     return kq_py_raise(&err, 0);
 }
 
@@ -230,8 +283,8 @@ static PyObject *collect(PyObject *module UNUSED, PyObject *capsule)
     PyEval_RestoreThread(thread);
     if (!finished)
         Py_RETURN_NONE;
-    PyObject *pair = Py_BuildValue("NN", finished->tag, kq_py_answers_wrap(finished->answers));
-    free(finished);
+    PyObject *pair = Py_BuildValue("NN", finished->tag, hand_over_answers(finished));
+    free_call(finished);
     return pair;
 }
 
