@@ -153,7 +153,7 @@ struct kq_stream {
     int64_t idle_since_us;
     kq_lease *parking; /* the lease that fetches its snapshot, in `parking_slot` */
     size_t parking_slot;
-    bool visiting;      /* the owner has no room, so the state goes back after one job */
+    bool visiting;      /* the owner has no room for it, so the state goes back after one job */
     bool evicted;       /* the owner is to give the state back */
     bool leaving;       /* its last snapshot has been ordered */
     bool broken;        /* the owner's state is not the journal's, and must be rebuilt */

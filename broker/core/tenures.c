@@ -12,10 +12,30 @@ static GQueue *list_of(kq_stream *stream)
     return stream->is_idle ? &stream->owner->idle : &stream->owner->busy;
 }
 
+static bool is_above(const kq_worker *worker, size_t count, size_t bytes, double level)
+{
+    return count > level * worker->max_streams || bytes > level * worker->max_state_bytes;
+}
+
+/* Addresses rise with time. Such a stream would push out one that is likelier to be used again. */
+static bool is_colder_than_idle_ones(const kq_stream *stream, const kq_worker *worker)
+{
+    const kq_stream *longest_idle = worker->idle.head ? worker->idle.head->data : NULL;
+    return longest_idle && stream->jobs.length == 1 &&
+           stream->record.last_step < longest_idle->record.last_step;
+}
+
+static bool may_stay(const kq_stream *stream, const kq_worker *worker, size_t state_bytes)
+{
+    size_t count = kq_tenure_count(worker) + 1;
+    size_t bytes = worker->state_bytes + state_bytes;
+    return !is_above(worker, count, bytes,
+                     is_colder_than_idle_ones(stream, worker) ? LOW_WATER : 1);
+}
+
 void kq_tenure_begin(kq_core *core, kq_stream *stream, kq_worker *worker, size_t state_bytes)
 {
-    stream->visiting = kq_tenure_count(worker) >= worker->max_streams ||
-                       worker->state_bytes + state_bytes > worker->max_state_bytes;
+    stream->visiting = !may_stay(stream, worker, state_bytes);
     stream->owner = worker;
     stream->tenure = ++core->last_serial;
     stream->state_bytes = state_bytes;
@@ -73,11 +93,6 @@ static void evict(kq_core *core, kq_stream *stream)
     stream->evicted = true;
     kq_tenure_set_idle(core, stream, false);
     kq_stream_stir(core, stream);
-}
-
-static bool is_above(const kq_worker *worker, size_t count, size_t bytes, double level)
-{
-    return count > level * worker->max_streams || bytes > level * worker->max_state_bytes;
 }
 
 void kq_tenures_evict(kq_core *core, kq_worker *worker)

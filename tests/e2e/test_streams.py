@@ -55,6 +55,20 @@ def test_two_hundred_streams_on_room_for_two_each_equal_their_solo_run(broker):
         assert [steps[step][i]["digest"] for step in done] == [result["digest"] for result in solo]
 
 
+def test_a_sweep_over_cold_streams_does_not_push_out_a_used_one(broker):
+    def snapshot_position(stream):
+        return describe(broker, "total", stream)["snapshot_position"]
+
+    worker = broker.start_worker("--max-streams", 10)
+    broker.add(TOTAL)
+    for name in ["used", *(f"cold {i}" for i in range(40))]:
+        total_after(broker, add(1, name))
+    assert broker.worker_status(worker)["streams"] == 8
+    assert (snapshot_position("used"), snapshot_position("cold 39")) == (0, 1)
+    assert [total_after(broker, add(1, "cold 39")) for _ in range(3)] == [2, 3, 4]
+    assert snapshot_position("cold 39") == 1  # it has come back soon, and so stays
+
+
 def test_recovery_runs_few_steps_again_however_old_the_stream(broker, plugin):
     tally = Tally(broker)
     worker = broker.start_worker("--plugin", plugin)
