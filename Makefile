@@ -32,9 +32,10 @@ KQ_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-po
 KQ_LDFLAGS += -fsanitize=$(SANITIZE)
 endif
 
+if_supported = $(shell $(CC) -Werror $(1) -E -x c /dev/null >/dev/null 2>&1 && echo $(1))
+
 # GCC on x86 clears structs with `rep stos`, whose start-up costs the broker a seventh of its time.
-TUNING := -mstringop-strategy=libcall
-TUNING := $(shell $(CC) $(TUNING) -E -x c /dev/null >/dev/null 2>&1 && echo $(TUNING))
+TUNING := $(call if_supported,-mstringop-strategy=libcall)
 
 COMPILE = $(CC) $(KQ_CPPFLAGS) $(CPPFLAGS) $(KQ_CFLAGS) $(TUNING) $(CFLAGS)
 LINK = $(CC) $(KQ_LDFLAGS) $(LDFLAGS)

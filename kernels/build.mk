@@ -25,8 +25,9 @@ $(BUILD)/libkernq-%.so:
 		$(BACKEND_LIBS) $(MODULE_LIBS) -o $@
 
 CPU_OBJECTS := $(call objects_of,$(wildcard kernels/cpu/*.c))
-$(CPU_OBJECTS) $(call objects_of,$(wildcard kernels/host/*.c)): KQ_CFLAGS += \
-	-ftree-vectorize -fno-math-errno -fno-trapping-math
+VECTORIZING := -ftree-vectorize -fno-math-errno -fno-trapping-math \
+	$(call if_supported,-fversion-loops-for-strides)
+$(CPU_OBJECTS) $(call objects_of,$(wildcard kernels/host/*.c)): KQ_CFLAGS += $(VECTORIZING)
 $(BUILD)/libkernq-cpu.so: BACKEND_LIBS := $(call package_libs,openblas kissfft-float)
 $(BUILD)/libkernq-cpu.so: $(CPU_OBJECTS) $(call archives,kernels common)
 
