@@ -88,6 +88,7 @@ static bool load_transfers(kq_gpu *gpu, kq_error *err)
 {
     g_auto(kq_source) source = kq_source_of_transfers();
     return kq_gpu_function(gpu, &source, "kq_copy", &gpu->copy, err) &&
+           kq_gpu_function(gpu, &source, "kq_copy_each", &gpu->copy_each, err) &&
            kq_gpu_function(gpu, &source, "kq_enter_states", &gpu->enter_states, err) &&
            kq_gpu_function(gpu, &source, "kq_leave_states", &gpu->leave_states, err) &&
            kq_gpu_function(gpu, &source, "kq_seal_states", &gpu->seal_states, err);
@@ -134,6 +135,7 @@ static void close_gpu(kq_engine *engine)
     g_clear_pointer(&gpu->spare_stream, nv.cuStreamDestroy);
     g_hash_table_unref(gpu->maps);
     g_hash_table_unref(gpu->modules);
+    g_hash_table_unref(gpu->recipes);
     g_hash_table_unref(gpu->transforms);
     g_hash_table_unref(gpu->free_slots);
     g_array_unref(gpu->slabs);
@@ -152,6 +154,7 @@ static kq_engine *open_gpu(const kq_device_options *options, int ordinal, GStrin
         .maps =
             g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL),
         .casts = g_hash_table_new(g_bytes_hash, g_bytes_equal),
+        .recipes = g_hash_table_new(kq_bytes_hash, kq_bytes_match),
         .transforms = g_hash_table_new(g_int64_hash, g_int64_equal),
         .free_slots = g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref),
         .slabs = g_array_new(false, false, sizeof(kq_area)),

@@ -58,12 +58,14 @@ struct kq_gpu {
     GHashTable *modules; /* CUmodule by kq_source_identity */
     GHashTable *maps;    /* CUfunction by kq_map_identity */
     CUfunction copy;
+    CUfunction copy_each;
     CUfunction enter_states;
     CUfunction leave_states;
     CUfunction seal_states;
     cublasLtHandle_t blas;    /* NULL until needed */
     struct cudnnContext *dnn; /* likewise */
     GHashTable *casts;        /* what audition.c has found */
+    GHashTable *recipes;      /* product.c's algorithms */
     GHashTable *transforms;   /* fourier.c's plans */
     GHashTable *free_slots;   /* for states: a size to an array of addresses */
     GArray *slabs;            /* of kq_area */

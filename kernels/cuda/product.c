@@ -11,10 +11,14 @@ enum {
     LEAST_SIDE = 32,       /* thinner references get vector kernels, whose order varies with size */
     MOST_REFERENCES = 512, /* in one call, which keeps within the limits of a grid */
     CANDIDATES = 8,
+    TRAITS = 4,
 };
 
 /* A call covers some units: rows if the right matrix is shared, and whole products if not. */
 typedef struct {
+    kq_bytes key; /* first: that of gpu->recipes. It points to `traits` */
+    int64_t traits[TRAITS];
+    size_t users;
     cublasLtMatmulDesc_t operation;
     cublasLtMatmulAlgo_t algorithm;
     size_t workspace_bytes;
@@ -78,26 +82,46 @@ static bool choose_algorithm(kq_gpu *gpu, recipe *self, const kq_product *produc
                       "find one algorithm for all batch sizes", err);
 }
 
-static void release(kq_gpu *gpu G_GNUC_UNUSED, void *prepared)
+static void release(kq_gpu *gpu, void *prepared)
 {
     recipe *self = prepared;
+    if (--self->users > 0)
+        return;
+    g_hash_table_remove(gpu->recipes, self);
     if (self->operation)
         nv.cublasLtMatmulDescDestroy(self->operation);
     g_free(self);
 }
 
+/* Asking cuBLASLt takes longer than a small job does, so shapes share what they can: against
+ * shared weights, the number of rows does not matter. */
+static recipe *hold_recipe(kq_gpu *gpu, const kq_product *product, kq_error *err)
+{
+    recipe wanted = {.traits = {product->shared ? -1 : product->rows, product->depth,
+                                product->columns, product->transposed},
+                     .users = 1};
+    recipe *self =
+        g_hash_table_lookup(gpu->recipes, &(kq_bytes){wanted.traits, sizeof wanted.traits});
+    if (self) {
+        self->users++;
+        return self;
+    }
+    self = g_memdup2(&wanted, sizeof wanted);
+    self->key = (kq_bytes){self->traits, sizeof self->traits};
+    self->operation = kq_blas_operation(product, CUBLAS_COMPUTE_32F);
+    g_hash_table_add(gpu->recipes, self);
+    if (choose_algorithm(gpu, self, product, err))
+        return self;
+    release(gpu, self);
+    return NULL;
+}
+
 static void *prepare(kq_gpu *gpu, kq_program *program G_GNUC_UNUSED, const kq_node *node,
                      size_t *workspace_bytes, kq_error *err)
 {
-    if (!kq_blas_start(gpu, err))
-        return NULL;
-    recipe *self = g_new0(recipe, 1);
-    self->operation = kq_blas_operation(&node->product, CUBLAS_COMPUTE_32F);
-    if (!choose_algorithm(gpu, self, &node->product, err)) {
-        release(gpu, self);
-        return NULL;
-    }
-    *workspace_bytes = MAX(*workspace_bytes, self->workspace_bytes);
+    recipe *self = kq_blas_start(gpu, err) ? hold_recipe(gpu, &node->product, err) : NULL;
+    if (self)
+        *workspace_bytes = MAX(*workspace_bytes, self->workspace_bytes);
     return self;
 }
 

@@ -65,6 +65,15 @@ void kq_states_collect(const kq_gpu_batch *batch)
     }
 }
 
+/* Over `count` states of at most that size. */
+static bool launch_on_states(const kq_gpu_batch *batch, CUfunction function, size_t size,
+                             size_t count, void *parameter, kq_error *err)
+{
+    unsigned grid[] = {MIN((size + BLOCK_BYTES - 1) / BLOCK_BYTES, MOST_BLOCKS), count, 1};
+    return kq_gpu_launch(batch, function, grid, (unsigned[]){KQ_GPU_BLOCK, 1, 1}, 0, &parameter,
+                         err);
+}
+
 static bool launch_over(const kq_gpu_batch *batch, CUfunction function, const int *blocks,
                         kq_error *err)
 {
@@ -76,10 +85,7 @@ static bool launch_over(const kq_gpu_batch *batch, CUfunction function, const in
         states.blocks[i].address = kq_place_of_job(kq_frame_block(&batch->frame, blocks[i]), 0);
         states.blocks[i].size = ports->ports[i].size;
     }
-    unsigned width = MIN((ports->size + BLOCK_BYTES - 1) / BLOCK_BYTES, MOST_BLOCKS);
-    unsigned grid[] = {width, (unsigned)batch->frame.capacity, 1};
-    return kq_gpu_launch(batch, function, grid, (unsigned[]){KQ_GPU_BLOCK, 1, 1}, 0,
-                         (void *[]){&states}, err);
+    return launch_on_states(batch, function, ports->size, batch->frame.capacity, &states, err);
 }
 
 bool kq_states_enter(const kq_gpu_batch *batch, kq_error *err)
@@ -95,31 +101,45 @@ bool kq_states_leave(const kq_gpu_batch *batch, kq_error *err)
             launch_over(batch, batch->gpu->seal_states, blocks, err));
 }
 
-static bool read_together(kq_gpu_lane *lane, kq_state *const *states, void *const *targets,
-                          size_t count, kq_error *err)
+static size_t staged_bytes(const kq_state *state)
 {
-    CUresult result = CUDA_SUCCESS;
-    uintptr_t next = lane->states.address;
-    for (size_t i = 0; i < count && result == CUDA_SUCCESS; next += states[i++]->size)
-        result = nv.cuMemcpyAsync(next, states[i]->address, states[i]->size, lane->stream);
-    if (!kq_cuda_ok(result ? result : nv.cuStreamSynchronize(lane->stream), "read states", err))
+    return kq_round_up(state->size, KQ_BLOCK_ALIGNMENT);
+}
+
+/* One kernel, since a call for each state would take longer than a job does. The pinned memory
+ * holds the states, which fill `size` bytes, and then their moves. */
+static bool read_together(kq_gpu *gpu, kq_state *const *states, void *const *targets, size_t count,
+                          size_t size, kq_error *err)
+{
+    kq_gpu_lane *lane = &gpu->lanes[0];
+    if (!kq_pinned_reserve(&lane->states, size + count * sizeof(kq_gpu_move), err))
         return false;
-    next = lane->states.address;
-    for (size_t i = 0; i < count; next += states[i++]->size)
-        memcpy(targets[i], (const void *)next, states[i]->size);
+    char *next = (char *)lane->states.address;
+    kq_gpu_move *moves = (kq_gpu_move *)(next + size);
+    size_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        moves[i] = (kq_gpu_move){next, (const void *)states[i]->address, states[i]->size};
+        largest = MAX(largest, states[i]->size);
+        next += staged_bytes(states[i]);
+    }
+    kq_gpu_batch batch = {.stream = lane->stream};
+    if (!launch_on_states(&batch, gpu->copy_each, largest, count, &moves, err) ||
+        !kq_cuda_ok(nv.cuStreamSynchronize(lane->stream), "read states", err))
+        return false;
+    for (size_t i = 0; i < count; i++)
+        memcpy(targets[i], moves[i].target, moves[i].size);
     return true;
 }
 
 bool kq_states_read(kq_engine *engine, kq_state *const *states, void *const *targets, size_t count,
                     kq_error *err)
 {
-    kq_gpu_lane *lane = &((kq_gpu *)engine)->lanes[0];
     for (size_t first = 0, end = 0; first < count; first = end) {
         size_t size = 0;
-        while (end < count && size < READ_BYTES)
-            size += states[end++]->size;
-        if (!kq_pinned_reserve(&lane->states, size, err) ||
-            !read_together(lane, states + first, targets + first, end - first, err))
+        while (end < MIN(count, first + KQ_MAX_BATCH) && size < READ_BYTES)
+            size += staged_bytes(states[end++]);
+        if (!read_together((kq_gpu *)engine, states + first, targets + first, end - first, size,
+                           err))
             return false;
     }
     return true;

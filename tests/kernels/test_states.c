@@ -1,6 +1,7 @@
 /* Streams' states: moved once for each job, and never by padding, capture or a failed job. */
 #include <math.h>
 
+#include "common/limits.h"
 #include "tests/kernels/rig.h"
 
 /* The state is a byte that counts jobs from 5, and then `width` running totals, so unaligned. */
@@ -75,6 +76,35 @@ TEST(a_counter_reads_n_through_capture_eviction_and_padding)
     assert_true(kq_device_get_stats(device).evictions > 0);
     rig_free(counter);
     kq_device_close(device);
+}
+
+TEST(states_of_two_sizes_and_more_than_a_batch_are_read_at_once)
+{
+    enum {
+        STREAMS = KQ_MAX_BATCH + 3
+    };
+    g_autoptr(rig) small = new_counter(rig_device(), 3);
+    g_autoptr(rig) large = new_counter(rig_device(), 10000);
+    g_autofree kq_state **states = g_new(kq_state *, STREAMS);
+    g_autofree uint64_t *digests = g_new(uint64_t, STREAMS);
+    g_autoptr(GPtrArray) targets = g_ptr_array_new_with_free_func(g_free);
+    rig_resize(small, 1, 0);
+    rig_resize(large, 1, 0);
+    for (int i = 0; i < STREAMS; i++) {
+        rig *counter = i % 100 ? small : large;
+        states[i] = new_state(counter, (kq_bytes){0});
+        kq_task task = {.inputs = &(float){(float)i}, .outputs = &(uint8_t){0}, .state = states[i]};
+        rig_launch(counter, &task, 1);
+        digests[i] = task.state_after;
+        g_ptr_array_add(targets, g_malloc(counter->layout->state.size));
+    }
+    kq_error err;
+    assert_ok(kq_device_read_states(rig_device(), states, targets->pdata, STREAMS, &err), err);
+    for (int i = 0; i < STREAMS; i++) {
+        size_t size = (i % 100 ? small : large)->layout->state.size;
+        assert_int_equal(kq_state_digest((kq_bytes){targets->pdata[i], size}), digests[i]);
+        kq_state_free(states[i]);
+    }
 }
 
 TEST(a_failed_job_leaves_its_state_and_its_neighbours_alone)
@@ -187,6 +217,7 @@ int main(void)
 {
     const struct CMUnitTest cases[] = {
         cmocka_unit_test(a_counter_reads_n_through_capture_eviction_and_padding),
+        cmocka_unit_test(states_of_two_sizes_and_more_than_a_batch_are_read_at_once),
         cmocka_unit_test(a_failed_job_leaves_its_state_and_its_neighbours_alone),
         cmocka_unit_test(a_snapshot_continues_under_another_model_with_the_same_digest),
         cmocka_unit_test(launches_in_flight_move_a_state_in_order),

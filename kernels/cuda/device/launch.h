@@ -63,6 +63,12 @@ typedef struct {
 } kq_gpu_states;
 
 typedef struct {
+    void *target;
+    const void *source;
+    unsigned long long size;
+} kq_gpu_move;
+
+typedef struct {
     const kq_gpu_job *jobs;
     kq_gpu_operand queries, keys, values, attended, mask;
     int heads;

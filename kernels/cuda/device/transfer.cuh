@@ -27,6 +27,12 @@ extern "C" __global__ void kq_copy(void *target, const void *source, kq_u64 size
     copy_bytes(target, source, size);
 }
 
+extern "C" __global__ void kq_copy_each(const kq_gpu_move *moves)
+{
+    kq_gpu_move move = moves[blockIdx.y];
+    copy_bytes(move.target, move.source, move.size);
+}
+
 /* Adds the words' terms to `sum`, and copies the words if there is a target. */
 KQ_INLINE void digest(const kq_u64 *words, kq_u64 count, kq_u64 *sum, kq_u64 *target)
 {
