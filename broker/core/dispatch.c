@@ -113,6 +113,15 @@ static void take_job(filler *fill, kq_job *job)
     kq_histogram_add(&fill->core->meters.wait_us, fill->core->now_us - job->accepted_us);
 }
 
+static void prefetch_behind(const kq_job *job)
+{
+    const kq_job *next = KQ_JOB_OF(job->lane_link.next, lane_link);
+    if (!next)
+        return;
+    kq_job_prefetch(KQ_JOB_OF(next->lane_link.next, lane_link));
+    kq_job_prefetch_stream(next);
+}
+
 static void take_from(filler *fill, const kq_lane_key *key, size_t count)
 {
     const kq_lease *lease = fill->lease;
@@ -120,7 +129,7 @@ static void take_from(filler *fill, const kq_lane_key *key, size_t count)
         kq_job *job = kq_lanes_first(fill->core, key);
         if (!job || fill->data.size + lease->result_bytes >= KQ_LEASE_BYTES)
             break;
-        kq_job_prefetch(KQ_JOB_OF(job->lane_link.next, lane_link));
+        prefetch_behind(job);
         take_job(fill, job);
     }
     kq_lanes_rerank(fill->core, key);

@@ -64,10 +64,24 @@ void kq_jobs_clear(kq_core *core);
 #define KQ_JOB_OF(link, member)                                                                    \
     ((link) ? (kq_job *)((char *)(link)-offsetof(kq_job, member)) : NULL)
 
+static inline void kq_prefetch(const void *object, size_t size)
+{
+    const size_t line_bytes = 64;
+    for (size_t offset = 0; object && offset < size + line_bytes; offset += line_bytes)
+        __builtin_prefetch((const char *)object + MIN(offset, size - 1));
+}
+
 /* A job has mostly left the cache by the time that its turn comes. Accepts NULL. */
 static inline void kq_job_prefetch(const kq_job *job)
 {
-    const size_t line_bytes = 64;
-    for (size_t offset = 0; job && offset < sizeof *job + line_bytes; offset += line_bytes)
-        __builtin_prefetch((const char *)job + MIN(offset, sizeof *job - 1));
+    kq_prefetch(job, sizeof *job);
+}
+
+/* So have its stream and the job behind it there. The job itself should have been fetched. */
+static inline void kq_job_prefetch_stream(const kq_job *job)
+{
+    if (!job || !job->stream)
+        return;
+    kq_prefetch(job->stream, sizeof *job->stream);
+    kq_job_prefetch(KQ_JOB_OF(job->stream_link.next, stream_link));
 }

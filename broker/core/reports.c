@@ -138,8 +138,10 @@ static void take_answers(kq_core *core, kq_lease *lease, const kq_result *result
     size_t offset = 0;
     for (guint i = 0; i < lease->slots->len; i++) {
         const kq_slot *slot = kq_lease_slot(lease, i);
-        if (i + LOOKAHEAD_JOBS < lease->slots->len)
+        if (i + LOOKAHEAD_JOBS < lease->slots->len) {
             kq_job_prefetch(slot[LOOKAHEAD_JOBS].job);
+            kq_job_prefetch_stream(slot[LOOKAHEAD_JOBS / 2].job);
+        }
         size_t snapshot_bytes = slot->flags & KQ_SNAPSHOT ? slot->state_bytes : 0;
         answer got = {.outputs = kq_bytes_slice(data, offset, output_bytes),
                       .snapshot = kq_bytes_slice(data, offset + output_bytes, snapshot_bytes),
