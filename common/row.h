@@ -51,15 +51,25 @@ KQ_ROW_INLINE void kq_row_write_field(const kq_field *field, const void *member,
         msgpack_pack_bin_with_body(packer, bytes->data, bytes->size);
 }
 
+/* A row ends with its last field that is set. */
+KQ_ROW_INLINE size_t kq_row_length(kq_schema schema, const void *record)
+{
+    KQ_ROW_UNROLLED
+    for (size_t count = schema.count; count > 0; count--) {
+        const kq_field *last = &schema.fields[count - 1];
+        if (kq_row_is_set(last, (const char *)record + last->offset))
+            return count;
+    }
+    return 0;
+}
+
 KQ_ROW_INLINE void kq_row_write(kq_schema schema, uint64_t tag, const void *record, kq_buffer *out)
 {
-    size_t count = 0;
+    size_t count = kq_row_length(schema, record);
     size_t room = (2 + schema.count) * KQ_ROW_NUMBER_BYTES;
     KQ_ROW_UNROLLED
     for (size_t i = 0; i < schema.count; i++) {
         const void *member = (const char *)record + schema.fields[i].offset;
-        if (kq_row_is_set(&schema.fields[i], member))
-            count = i + 1;
         if (kq_row_has_bytes(&schema.fields[i]))
             room += ((const kq_bytes *)member)->size;
     }

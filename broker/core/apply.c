@@ -22,12 +22,18 @@ static void move_job(kq_core *core, kq_job *job, kq_status status, kq_address la
     kq_ledger_move_job(core->ledger, job->id, status, last);
 }
 
+static void save_and_stir(kq_core *core, kq_stream *stream)
+{
+    kq_stream_save(core, stream);
+    kq_stream_stir(core, stream);
+}
+
 static void open_record(kq_core *core, kq_stream *stream, uint64_t version, kq_address address)
 {
     if (stream->record.version != 0)
         return;
     stream->record = (kq_stream_record){.version = version, .since = address};
-    kq_stream_save(core, stream);
+    save_and_stir(core, stream);
 }
 
 static void join_stream(kq_core *core, kq_job *job, const kq_accepted_event *accepted)
@@ -36,7 +42,7 @@ static void join_stream(kq_core *core, kq_job *job, const kq_accepted_event *acc
     open_record(core, stream, accepted->version, job->accepted);
     if (accepted->goes_first && accepted->retry_of == stream->record.blocked_by) {
         stream->record.blocked_by = 0;
-        kq_stream_save(core, stream);
+        save_and_stir(core, stream);
     }
     kq_stream_add_job(core, stream, job, accepted->goes_first);
 }
@@ -91,6 +97,8 @@ static bool apply_accepted(kq_core *core, const kq_event *event, kq_error *err)
 static bool apply_leased(kq_core *core, const kq_leased_event *leased, kq_error *err)
 {
     for (size_t i = 0; i < kq_id_count(leased->jobs); i++) {
+        if (i + KQ_LOOKAHEAD_JOBS < kq_id_count(leased->jobs))
+            kq_job_prefetch_entries(core, kq_id_at(leased->jobs, i + KQ_LOOKAHEAD_JOBS));
         kq_job *job = kq_job_find(core, kq_id_at(leased->jobs, i));
         if (job)
             move_job(core, job, KQ_RUNNING, 0);
@@ -248,7 +256,7 @@ static bool apply_state(kq_core *core, const kq_event *event, kq_error *err)
     record->adopting = false;
     stream->bad_snapshots = 0;
     stream->broken |= state->origin == KQ_STATE_SET || state->origin == KQ_STATE_RESET;
-    kq_stream_save(core, stream);
+    save_and_stir(core, stream);
     return true;
 }
 
@@ -268,7 +276,7 @@ static bool apply_stream(kq_core *core, const kq_event *event, kq_error *err)
     }
     stream->broken |= change != KQ_STREAM_UNBLOCKED;
     stream->failed_rebuilds = 0;
-    kq_stream_save(core, stream);
+    save_and_stir(core, stream);
     return true;
 }
 

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "broker/core/model.h"
+#include "common/cache.h"
 
 enum {
     KQ_DEFAULT_ATTEMPTS = 3,
-    KQ_DEFAULT_TIMEOUT_MS = 3600 * 1000
+    KQ_DEFAULT_TIMEOUT_MS = 3600 * 1000,
+    KQ_LOOKAHEAD_JOBS = 4 /* how far ahead a loop prefetches */
 };
 
 static inline kq_job *kq_job_find(kq_core *core, uint64_t id)
@@ -64,23 +66,23 @@ void kq_jobs_clear(kq_core *core);
 #define KQ_JOB_OF(link, member)                                                                    \
     ((link) ? (kq_job *)((char *)(link)-offsetof(kq_job, member)) : NULL)
 
-static inline void kq_prefetch(const void *object, size_t size)
-{
-    const size_t line_bytes = 64;
-    for (size_t offset = 0; object && offset < size + line_bytes; offset += line_bytes)
-        __builtin_prefetch((const char *)object + MIN(offset, size - 1));
-}
-
 /* A job has mostly left the cache by the time that its turn comes. Accepts NULL. */
 static inline void kq_job_prefetch(const kq_job *job)
 {
     kq_prefetch(job, sizeof *job);
 }
 
-/* So have its stream and the job behind it there. The job itself should have been fetched. */
+/* Where the roster and the ledger have it. */
+static inline void kq_job_prefetch_entries(kq_core *core, uint64_t id)
+{
+    kq_roster_prefetch(&core->jobs, id);
+    kq_ledger_prefetch_job(core->ledger, id);
+}
+
+/* Its stream, and the job behind it there. The job itself should have been fetched. */
 static inline void kq_job_prefetch_stream(const kq_job *job)
 {
-    if (!job || !job->stream)
+    if (!job->stream)
         return;
     kq_prefetch(job->stream, sizeof *job->stream);
     kq_job_prefetch(KQ_JOB_OF(job->stream_link.next, stream_link));

@@ -23,7 +23,8 @@ enum {
     PAGE_JOBS = 64,
     CHAPTER_JOBS = 64 * PAGE_JOBS,
     CHAPTER_TAG_BITS = 8192,
-    EFFORT_PER_CHAPTER = 32
+    EFFORT_PER_CHAPTER = 32,
+    EDITS_AT_HAND = 2048 /* the jobs of many streams end far out of order */
 };
 
 /* Ids rise, so neighbours share an entry of the index and most jobs cost it no lookup. */
@@ -47,12 +48,16 @@ typedef struct {
 
 #define NO_NUMBER UINT64_MAX
 
-/* Keeps at hand the entries of one table that were last edited and last read. */
+typedef struct {
+    uint64_t number;
+    void *value; /* inside the index, until it freezes; else NULL */
+} edit;
+
+/* Keeps at hand the entries of one table that were lately edited, and the last that was read. */
 typedef struct {
     uint8_t table;
     size_t size;
-    void *edited; /* inside the index, until it freezes */
-    uint64_t edited_number;
+    edit edits[EDITS_AT_HAND]; /* by number, modulo their count */
     void *copy;
     uint64_t copy_number;
 } bookmark;
@@ -64,16 +69,20 @@ struct kq_ledger {
     uint64_t freeze_count;
 };
 
-static bookmark bookmark_for(uint8_t table, size_t size)
+static void open_bookmark(bookmark *mark, uint8_t table, size_t size)
 {
-    return (bookmark){table, size, NULL, NO_NUMBER, g_malloc(size), NO_NUMBER};
+    mark->table = table;
+    mark->size = size;
+    mark->copy = g_malloc(size);
+    mark->copy_number = NO_NUMBER;
 }
 
 kq_ledger *kq_ledger_new(kq_index *index)
 {
-    kq_ledger *ledger = g_new(kq_ledger, 1);
-    *ledger = (kq_ledger){index, bookmark_for(JOBS, sizeof(page)),
-                          bookmark_for(CHAPTERS, sizeof(chapter))};
+    kq_ledger *ledger = g_new0(kq_ledger, 1);
+    ledger->index = index;
+    open_bookmark(&ledger->pages, JOBS, sizeof(page));
+    open_bookmark(&ledger->chapters, CHAPTERS, sizeof(chapter));
     return ledger;
 }
 
@@ -170,8 +179,8 @@ void kq_ledger_freeze(kq_ledger *ledger, const kq_totals *totals)
     kq_index_put(ledger->index, table_key(&room, TOTALS), totals, sizeof *totals);
     kq_index_freeze(ledger->index);
     ledger->freeze_count++;
-    ledger->pages.edited_number = NO_NUMBER;
-    ledger->chapters.edited_number = NO_NUMBER;
+    memset(ledger->pages.edits, 0, sizeof ledger->pages.edits);
+    memset(ledger->chapters.edits, 0, sizeof ledger->chapters.edits);
 }
 
 void kq_ledger_set_fact(kq_ledger *ledger, const kq_event *event, uint64_t number)
@@ -187,11 +196,17 @@ void kq_ledger_list_facts(kq_ledger *ledger, kq_buffer *addresses)
 
 /* ---- Jobs ---- */
 
+static edit *edit_at_hand(bookmark *mark, uint64_t number)
+{
+    return &mark->edits[number % EDITS_AT_HAND];
+}
+
 static const void *read_entry(kq_ledger *ledger, bookmark *mark, uint64_t number)
 {
     kq_ledger_name room;
-    if (number == mark->edited_number)
-        return mark->edited;
+    const edit *last = edit_at_hand(mark, number);
+    if (last->value && last->number == number)
+        return last->value;
     if (number != mark->copy_number &&
         !kq_index_get(ledger->index, number_key(&room, mark->table, number), mark->copy,
                       mark->size))
@@ -203,13 +218,14 @@ static const void *read_entry(kq_ledger *ledger, bookmark *mark, uint64_t number
 static void *edit_entry(kq_ledger *ledger, bookmark *mark, uint64_t number)
 {
     kq_ledger_name room;
-    if (number == mark->edited_number)
-        return mark->edited;
+    edit *last = edit_at_hand(mark, number);
+    if (last->value && last->number == number)
+        return last->value;
     if (number == mark->copy_number)
         mark->copy_number = NO_NUMBER;
-    mark->edited_number = number;
-    mark->edited = kq_index_edit(ledger->index, number_key(&room, mark->table, number), mark->size);
-    return mark->edited;
+    last->number = number;
+    last->value = kq_index_edit(ledger->index, number_key(&room, mark->table, number), mark->size);
+    return last->value;
 }
 
 kq_job_entry kq_ledger_job(kq_ledger *ledger, uint64_t id)
@@ -218,6 +234,16 @@ kq_job_entry kq_ledger_job(kq_ledger *ledger, uint64_t id)
     size_t at = id % PAGE_JOBS;
     return (kq_job_entry){jobs->status[at], jobs->accepted[at], jobs->last[at],
                           jobs->retried >> at & 1, jobs->claimed >> at & 1};
+}
+
+void kq_ledger_prefetch_job(kq_ledger *ledger, uint64_t id)
+{
+    const page *jobs = edit_at_hand(&ledger->pages, id / PAGE_JOBS)->value;
+    if (!jobs)
+        return;
+    __builtin_prefetch(&jobs->status[id % PAGE_JOBS]);
+    __builtin_prefetch(&jobs->last[id % PAGE_JOBS]);
+    __builtin_prefetch(&jobs->unfinished);
 }
 
 static size_t tag_bit(const kq_tags *tags, size_t kind)
@@ -268,14 +294,14 @@ static uint64_t bit_of(uint64_t id)
     return (uint64_t)1 << id % PAGE_JOBS;
 }
 
-static void remove_if_blank(kq_ledger *ledger, bookmark *mark, const void *contents, size_t size)
+static void remove_if_blank(kq_ledger *ledger, bookmark *mark, uint64_t number, kq_bytes contents)
 {
     static const uint8_t blank[PAGE_JOBS];
     kq_ledger_name room;
-    if (memcmp(contents, blank, size) != 0)
+    if (memcmp(contents.data, blank, contents.size) != 0)
         return;
-    kq_index_remove(ledger->index, number_key(&room, mark->table, mark->edited_number));
-    mark->edited_number = NO_NUMBER;
+    kq_index_remove(ledger->index, number_key(&room, mark->table, number));
+    edit_at_hand(mark, number)->value = NULL;
 }
 
 void kq_ledger_forget_job(kq_ledger *ledger, uint64_t id, kq_status mark)
@@ -286,7 +312,8 @@ void kq_ledger_forget_job(kq_ledger *ledger, uint64_t id, kq_status mark)
     if (jobs->accepted[at]) {
         chapter *summary = edit_entry(ledger, &ledger->chapters, id / CHAPTER_JOBS);
         summary->counts[jobs->status[at]]--;
-        remove_if_blank(ledger, &ledger->chapters, summary->counts, sizeof summary->counts);
+        remove_if_blank(ledger, &ledger->chapters, id / CHAPTER_JOBS,
+                        (kq_bytes){summary->counts, sizeof summary->counts});
     }
     if (jobs->retried & bit_of(id))
         kq_index_remove(ledger->index, number_key(&room, RETRIES, id));
@@ -298,7 +325,8 @@ void kq_ledger_forget_job(kq_ledger *ledger, uint64_t id, kq_status mark)
     jobs->last[at] = 0;
     jobs->tags[at] = (kq_tags){0};
     jobs->status[at] = mark;
-    remove_if_blank(ledger, &ledger->pages, jobs->status, sizeof jobs->status);
+    remove_if_blank(ledger, &ledger->pages, id / PAGE_JOBS,
+                    (kq_bytes){jobs->status, sizeof jobs->status});
 }
 
 kq_claims kq_ledger_claims(kq_ledger *ledger, uint64_t id)

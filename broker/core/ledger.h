@@ -53,6 +53,7 @@ typedef struct {
 } kq_tags;
 
 kq_job_entry kq_ledger_job(kq_ledger *ledger, uint64_t id);
+void kq_ledger_prefetch_job(kq_ledger *ledger, uint64_t id);
 void kq_ledger_add_job(kq_ledger *ledger, const kq_event *accepted, kq_tags tags);
 
 /* A `last` of 0 keeps the one that it has. */

@@ -1,7 +1,10 @@
 #include "broker/core/rope.h"
 
+#include "common/cache.h"
+
 enum {
     LONG_RUN_BYTES = 64 << 10,
+    PREFETCH_BYTES = 1024, /* the CPU fetches the rest of a longer run by itself */
     MOST_OWNER_RATIO = 4,
     MAX_PIECES = 32 /* past this all is copied, as each piece is a frame */
 };
@@ -13,8 +16,17 @@ static void add_piece(kq_rope *rope, GBytes *piece)
     g_ptr_array_add(rope->pieces, piece);
 }
 
+static void make_copy(kq_rope *rope, kq_due_copy *copy)
+{
+    if (copy->source.size)
+        memcpy(rope->copies.data + copy->offset, copy->source.data, copy->source.size);
+    copy->source.size = 0;
+}
+
 static void cut_copies(kq_rope *rope)
 {
+    for (size_t i = 0; i < KQ_ROPE_DUE_COPIES; i++)
+        make_copy(rope, &rope->due[i]);
     if (rope->copies.size)
         add_piece(rope, g_bytes_new_take(rope->copies.data, rope->copies.size));
     else
@@ -27,6 +39,15 @@ static void *extend_copies(kq_rope *rope, size_t size)
     if (!rope->copies.data && rope->expected_size > rope->size)
         kq_buffer_reserve(&rope->copies, size + rope->expected_size - rope->size);
     return kq_buffer_extend(&rope->copies, size);
+}
+
+static void copy_later(kq_rope *rope, kq_bytes source)
+{
+    kq_due_copy *oldest = &rope->due[rope->due_count++ % KQ_ROPE_DUE_COPIES];
+    make_copy(rope, oldest);
+    *oldest = (kq_due_copy){rope->copies.size, source};
+    extend_copies(rope, source.size);
+    kq_prefetch(source.data, MIN(source.size, (size_t)PREFETCH_BYTES));
 }
 
 static bool is_worth_sharing(const kq_rope *rope)
@@ -45,7 +66,7 @@ static void end_run(kq_rope *rope)
         cut_copies(rope);
         add_piece(rope, g_bytes_new_from_bytes(rope->run_owner, offset, run.size));
     } else if (run.size) {
-        memcpy(extend_copies(rope, run.size), run.data, run.size);
+        copy_later(rope, run);
     }
     rope->run = (kq_bytes){0};
     rope->run_owner = NULL;

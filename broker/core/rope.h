@@ -6,6 +6,15 @@
 
 #include "common/bytes.h"
 
+enum {
+    KQ_ROPE_DUE_COPIES = 8
+};
+
+typedef struct {
+    size_t offset; /* in `copies` */
+    kq_bytes source;
+} kq_due_copy;
+
 typedef struct {
     size_t size;
     size_t expected_size; /* a guess, which spares the copies some growing */
@@ -13,6 +22,8 @@ typedef struct {
 
     GPtrArray *pieces; /* of GBytes; then come the copies, and then the run */
     kq_buffer copies;
+    kq_due_copy due[KQ_ROPE_DUE_COPIES]; /* made late, when memory has fetched their bytes */
+    size_t due_count;
     kq_bytes run;
     GBytes *run_owner;
 } kq_rope;

@@ -21,12 +21,18 @@ void kq_roster_clear(kq_roster *roster)
     g_hash_table_unref(roster->pages);
 }
 
+static kq_roster_page **place_at_hand(kq_roster *roster, uint64_t id)
+{
+    return &roster->at_hand[id / PAGE_JOBS % KQ_ROSTER_PAGES_AT_HAND];
+}
+
 static kq_roster_page *find_page(kq_roster *roster, uint64_t id)
 {
     uint64_t number = id / PAGE_JOBS;
-    if (!roster->last_page || roster->last_page->number != number)
-        roster->last_page = g_hash_table_lookup(roster->pages, &number);
-    return roster->last_page;
+    kq_roster_page **page = place_at_hand(roster, id);
+    if (!*page || (*page)->number != number)
+        *page = g_hash_table_lookup(roster->pages, &number);
+    return *page;
 }
 
 void kq_roster_add(kq_roster *roster, uint64_t id, kq_job *job)
@@ -36,7 +42,7 @@ void kq_roster_add(kq_roster *roster, uint64_t id, kq_job *job)
         page = g_new(kq_roster_page, 1);
         *page = (kq_roster_page){.number = id / PAGE_JOBS};
         g_hash_table_add(roster->pages, page);
-        roster->last_page = page;
+        *place_at_hand(roster, id) = page;
     }
     page->jobs[id % PAGE_JOBS] = job;
     page->count++;
@@ -49,13 +55,22 @@ void kq_roster_remove(kq_roster *roster, uint64_t id)
     page->jobs[id % PAGE_JOBS] = NULL;
     roster->count--;
     if (--page->count == 0)
-        g_hash_table_remove(roster->pages, g_steal_pointer(&roster->last_page));
+        g_hash_table_remove(roster->pages, g_steal_pointer(place_at_hand(roster, id)));
 }
 
 kq_job *kq_roster_find(kq_roster *roster, uint64_t id)
 {
     const kq_roster_page *page = find_page(roster, id);
     return page ? page->jobs[id % PAGE_JOBS] : NULL;
+}
+
+void kq_roster_prefetch(kq_roster *roster, uint64_t id)
+{
+    const kq_roster_page *page = *place_at_hand(roster, id);
+    if (!page)
+        return;
+    __builtin_prefetch(page);
+    __builtin_prefetch(&page->jobs[id % PAGE_JOBS]);
 }
 
 static int compare_pages(const void *left, const void *right)

@@ -75,7 +75,6 @@ kq_stream *kq_stream_get(kq_core *core, const kq_version *version, kq_bytes name
 void kq_stream_save(kq_core *core, kq_stream *stream)
 {
     kq_ledger_set_stream(core->ledger, stream->key, &stream->record, &stream->place);
-    kq_stream_stir(core, stream);
 }
 
 void kq_stream_stir(kq_core *core, kq_stream *stream)
@@ -125,14 +124,24 @@ void kq_stream_add_job(kq_core *core, kq_stream *stream, kq_job *job, bool first
     stream->rerun_count += job->is_rerun;
 }
 
+/* Whether its end leaves nothing to decide, as the worker has further steps in hand. */
+static bool ends_in_mid_run(const kq_job *job)
+{
+    const kq_stream *stream = job->stream;
+    return kq_stream_is_first(job) && !kq_stream_is_settled(stream) &&
+           job->stream_link.next != stream->cursor && stream->rerun_count == 0 &&
+           !stream->readers && !stream->record.blocked_by;
+}
+
 void kq_stream_remove_job(kq_core *core, kq_job *job)
 {
     kq_stream *stream = job->stream;
+    if (!ends_in_mid_run(job))
+        kq_stream_stir(core, stream);
     if (stream->cursor == &job->stream_link)
         stream->cursor = job->stream_link.next;
     g_queue_unlink(&stream->jobs, &job->stream_link);
     stream->rerun_count -= job->is_rerun;
-    kq_stream_stir(core, stream);
 }
 
 void kq_stream_offer(kq_core *core, kq_job *job)

@@ -46,8 +46,10 @@ static void pack_unfinished(kq_core *core, const kq_job *job, kq_buffer *out)
     kq_pack_string(out, reason);
 }
 
-/* Outputs that still lie in the frame that a worker sent go on from there. */
-static bool pack_row(page *reply, const kq_success *job, kq_buffer *out, kq_error *err)
+/* Outputs that still lie in the frame that a worker sent go on from there. Flattening
+ * inlines the packers. */
+__attribute__((flatten)) static bool pack_row(page *reply, const kq_success *job, kq_buffer *out,
+                                              kq_error *err)
 {
     kq_journal *journal = reply->core->journal;
     kq_bytes outputs;
