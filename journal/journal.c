@@ -2,6 +2,7 @@
 
 #include <glib.h>
 
+#include "common/cache.h"
 #include "journal/frame.h"
 #include "journal/pages.h"
 #include "journal/segments.h"
@@ -9,8 +10,8 @@
 enum {
     CACHED_BYTES = 64 << 20, /* of durable blocks; those that are not yet durable all stay */
     WORTH_BORROWING_BYTES = 128 << 10,
+    WORTH_EXPECTING_PAYLOADS = 256, /* fewer are stored before another thread has woken */
     PREFETCH_BYTES = 1024,
-    CACHE_LINE_BYTES = 64,
     SPARE_BLOCKS = 24,
 };
 
@@ -54,6 +55,7 @@ void kq_journal_close(kq_journal *journal)
     if (!journal)
         return;
     journal->storage->close(journal->storage);
+    kq_digester_free(journal->digester);
     g_ptr_array_unref(journal->recent);
     g_ptr_array_unref(journal->spare);
     kq_buffer_free(&journal->encoded);
@@ -118,15 +120,21 @@ static kq_address end_of(const kq_block *block)
     return kq_address_of(block->number, block->size);
 }
 
+static void extend(kq_journal *journal, kq_block *block, size_t size)
+{
+    block->size += size;
+    journal->open_bytes += size;
+}
+
 /* Takes the block's next bytes. Those after them would otherwise be waited for line by line. */
 static void *claim(kq_journal *journal, kq_block *block, size_t size)
 {
     uint8_t *place = block->data + block->size;
     size_t ahead = MAX(size, (size_t)PREFETCH_BYTES);
-    for (size_t offset = 0; offset < MIN(size, (size_t)PREFETCH_BYTES); offset += CACHE_LINE_BYTES)
+    for (size_t offset = 0; offset < MIN(size, (size_t)PREFETCH_BYTES);
+         offset += KQ_CACHE_LINE_BYTES)
         __builtin_prefetch(place + ahead + offset);
-    block->size += size;
-    journal->open_bytes += size;
+    extend(journal, block, size);
     return place;
 }
 
@@ -181,6 +189,8 @@ static void end_offer(kq_journal *journal)
         journal->open_bytes += journal->offer.rest.size;
     }
     journal->offer = (kq_offer){0};
+    if (journal->digester)
+        kq_digester_forget(journal->digester);
 }
 
 void kq_journal_offer(kq_journal *journal, GBytes *memory)
@@ -189,6 +199,16 @@ void kq_journal_offer(kq_journal *journal, GBytes *memory)
     if (memory && g_bytes_get_size(memory) >= WORTH_BORROWING_BYTES)
         journal->offer =
             (kq_offer){memory, {g_bytes_get_data(memory, NULL), g_bytes_get_size(memory)}};
+}
+
+void kq_journal_expect(kq_journal *journal, const size_t *sizes, size_t count)
+{
+    if (!journal->offer.memory || count < WORTH_EXPECTING_PAYLOADS)
+        return;
+    if (!journal->digester)
+        journal->digester = kq_digester_new();
+    if (journal->digester)
+        kq_digester_expect(journal->digester, journal->offer.memory, sizes, count);
 }
 
 /* The first payload that does not follow on ends the offer, so that blocks stay large. */
@@ -209,7 +229,9 @@ static bool take_from_offer(kq_journal *journal, kq_bytes bytes)
  * its addresses run on without a gap. */
 kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes)
 {
-    kq_payload payload = {.size = bytes.size, .digest = kq_digest(bytes)};
+    kq_payload payload = {.size = bytes.size};
+    payload.digest =
+        journal->digester ? kq_digester_take(journal->digester, bytes) : kq_digest(bytes);
     bool is_borrowed = bytes.size > 0 && take_from_offer(journal, bytes);
     for (size_t done = 0; done < bytes.size; done += KQ_BLOCK_BYTES) {
         kq_bytes piece =
@@ -219,9 +241,10 @@ kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes)
                                                  : open_block(journal, KQ_PAYLOAD_BLOCK);
         if (done == 0)
             payload.address = end_of(journal->open_payloads);
-        void *place = claim(journal, journal->open_payloads, piece.size);
-        if (!is_borrowed)
-            memcpy(place, piece.data, piece.size);
+        if (is_borrowed)
+            extend(journal, journal->open_payloads, piece.size);
+        else
+            memcpy(claim(journal, journal->open_payloads, piece.size), piece.data, piece.size);
     }
     return payload;
 }

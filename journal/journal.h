@@ -27,6 +27,9 @@ kq_payload kq_journal_store(kq_journal *journal, kq_bytes bytes);
  * reference instead of copied. NULL ends the offer. */
 void kq_journal_offer(kq_journal *journal, GBytes *memory);
 
+/* A hint: the offer holds payloads of these sizes, and they will be stored next. */
+void kq_journal_expect(kq_journal *journal, const size_t *sizes, size_t count);
+
 /* The payload where it lies, if it is still kept by reference, and the memory that it is part of;
  * else NULL. The journal holds that until its next commit is settled. */
 GBytes *kq_journal_view(const kq_journal *journal, const kq_payload *payload, kq_bytes *bytes);

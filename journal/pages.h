@@ -1,6 +1,7 @@
 /* The inside of a journal: its newest blocks, in memory. */
 #pragma once
 
+#include "journal/digester.h"
 #include "journal/journal.h"
 
 /* A block in memory. Its data follows it, unless it is borrowed. */
@@ -32,6 +33,7 @@ struct kq_journal {
     size_t open_bytes;
 
     kq_offer offer;
+    kq_digester *digester; /* NULL until it is needed */
 
     kq_buffer encoded; /* the last event, until it is placed */
     kq_buffer fetched;

@@ -10,8 +10,7 @@
 #include "broker/core/tenures.h"
 
 enum {
-    MAX_CAUSE_BYTES = 4096,
-    LOOKAHEAD_JOBS = 4
+    MAX_CAUSE_BYTES = 4096
 };
 
 /* One slot's part of a result. */
@@ -132,17 +131,47 @@ static char *cause_of(const kq_result *result, const kq_report *report)
     return g_utf8_make_valid(text, (gssize)strnlen(text, room));
 }
 
+static size_t snapshot_bytes_of(const kq_slot *slot)
+{
+    return slot->flags & KQ_SNAPSHOT ? slot->state_bytes : 0;
+}
+
+static void announce_payloads(kq_core *core, const kq_lease *lease, size_t output_bytes)
+{
+    g_autofree size_t *sizes = g_new(size_t, 2 * (size_t)lease->slots->len);
+    size_t count = 0;
+    for (guint i = 0; i < lease->slots->len; i++) {
+        size_t snapshot_bytes = snapshot_bytes_of(kq_lease_slot(lease, i));
+        if (output_bytes)
+            sizes[count++] = output_bytes;
+        if (snapshot_bytes)
+            sizes[count++] = snapshot_bytes;
+    }
+    kq_journal_expect(core->journal, sizes, count);
+}
+
+/* First a job, and when that has come, what it leads to. */
+static void prefetch_behind(kq_core *core, const kq_slot *slot)
+{
+    const kq_job *soon = slot[KQ_LOOKAHEAD_JOBS / 2].job;
+    kq_job_prefetch(slot[KQ_LOOKAHEAD_JOBS].job);
+    if (!soon)
+        return;
+    kq_job_prefetch_stream(soon);
+    kq_job_prefetch_entries(core, soon->id);
+    kq_prefetch(&core->successes[soon->id % KQ_RECENT_SUCCESSES], sizeof(kq_success));
+}
+
 static void take_answers(kq_core *core, kq_lease *lease, const kq_result *result, kq_bytes data)
 {
     size_t output_bytes = lease->form ? lease->form->layout->outputs.size : 0;
     size_t offset = 0;
+    announce_payloads(core, lease, output_bytes);
     for (guint i = 0; i < lease->slots->len; i++) {
         const kq_slot *slot = kq_lease_slot(lease, i);
-        if (i + LOOKAHEAD_JOBS < lease->slots->len) {
-            kq_job_prefetch(slot[LOOKAHEAD_JOBS].job);
-            kq_job_prefetch_stream(slot[LOOKAHEAD_JOBS / 2].job);
-        }
-        size_t snapshot_bytes = slot->flags & KQ_SNAPSHOT ? slot->state_bytes : 0;
+        if (i + KQ_LOOKAHEAD_JOBS < lease->slots->len)
+            prefetch_behind(core, slot);
+        size_t snapshot_bytes = snapshot_bytes_of(slot);
         answer got = {.outputs = kq_bytes_slice(data, offset, output_bytes),
                       .snapshot = kq_bytes_slice(data, offset + output_bytes, snapshot_bytes),
                       .device_ns = result->device_ns / lease->slots->len};

@@ -273,6 +273,15 @@ static bool draft_each(intake *in, kq_error *err)
     return true;
 }
 
+static void announce_payloads(const intake *in)
+{
+    size_t count = in->pattern.size ? in->request.jobs.count : 0;
+    size_t *sizes = kq_call_allocate(in->call, count * sizeof *sizes);
+    for (size_t i = 0; i < count; i++)
+        sizes[i] = in->pattern.size;
+    kq_journal_expect(in->call->core->journal, sizes, count);
+}
+
 static bool draft_all(intake *in, kq_error *err)
 {
     kq_list jobs = in->request.jobs;
@@ -281,6 +290,7 @@ static bool draft_all(intake *in, kq_error *err)
     if (!in->version || !check_sequence(in, err) ||
         !kq_pattern_read(in->call, in->request.like, &in->pattern, err))
         return false;
+    announce_payloads(in);
     in->drafts = kq_call_allocate(in->call, jobs.count * sizeof *in->drafts);
     if (!draft_each(in, err))
         return false;
