@@ -12,7 +12,8 @@
 #include "common/log.h"
 #include "journal/segments.h"
 
-#define HOLD_US KQ_MS /* events that no reply waits for wait this long for company */
+#define MIN_HOLD_US KQ_MS
+#define MAX_HOLD_US (10 * KQ_MS)
 #define QUICK_COMMIT_US KQ_MS
 #define QUICK_COMMIT_BYTES (KQ_MIB / 4)
 #define QUEUED_COMMIT_BYTES (2 * KQ_MIB)
@@ -212,13 +213,20 @@ static bool is_quicker_here(const kq_store *store, size_t open_bytes)
            kq_core_is_idle(store->core);
 }
 
+/* Events that no reply waits for wait for company, about as long as a second commit would take. */
+static int64_t hold_us(const kq_store *store)
+{
+    int64_t write_us = store->write_us;
+    return CLAMP(write_us, MIN_HOLD_US, MAX_HOLD_US);
+}
+
 /* Commits in the queue keep the disk busy while this thread is. */
 static bool commit_is_due(kq_store *store, int64_t now_us)
 {
     size_t open_bytes = kq_journal_open_bytes(store->journal);
     if (open_bytes == 0)
         return false;
-    store->commit_us = MIN(store->commit_us, now_us + HOLD_US);
+    store->commit_us = MIN(store->commit_us, now_us + hold_us(store));
     bool is_wanted = store->flushing || now_us >= store->commit_us ||
                      kq_core_awaits(store->core, store->sealed_end);
     return open_bytes >= QUEUED_COMMIT_BYTES ||
