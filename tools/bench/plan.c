@@ -11,7 +11,7 @@
 #define MAX_SECONDS 1e6
 #define USUAL_SECONDS 3
 #define USUAL_STREAMS 1000
-#define USUAL_WINDOW 49152
+#define USUAL_WINDOW 98304
 #define WINDOW_BYTES (128 << 20)
 #define CPU_WINDOW_DIVISOR 8 /* a deep window only adds latency there */
 #define WARM_UP_DIVISOR 15

@@ -17,6 +17,7 @@ from suite.works import Work
 WRITE_BYTES = 64 << 20
 WRITES_A_SECOND = 5  # each run fills a file of its own: 960 MiB at the usual length
 PAGE_BYTES = 4096
+SMALL_COMMITS = 1000
 
 
 def _seconds_to_sync(fd: int, data: memoryview, offset: int) -> float:
@@ -70,9 +71,31 @@ def speeds(setup: Setup) -> Figures:
     return {key: (min if key == "sync_us" else max)(buffered[key], direct[key]) for key in direct}
 
 
+def _small_commits(setup: Setup) -> Figures:
+    """The least that LMDB asks of the disk: a sync of new pages, and then of the first page."""
+    page = memoryview(os.urandom(PAGE_BYTES))
+    with setup.folder() as folder, open(folder / "pages", "wb", buffering=0) as file:
+        for _ in range(SMALL_COMMITS + 1):
+            file.write(page)
+        fd = file.fileno()
+        os.fdatasync(fd)
+        seconds = [
+            _seconds_to_sync(fd, page, (i + 1) * PAGE_BYTES) + _seconds_to_sync(fd, page, 0)
+            for i in range(SMALL_COMMITS)
+        ]
+    percentiles = statistics.quantiles(seconds, n=100)
+    return {
+        "jobs_per_second": 1 / statistics.mean(seconds),
+        "p50_us": percentiles[49] * 1e6,
+        "p99_us": percentiles[98] * 1e6,
+    }
+
+
 @contextlib.contextmanager
 def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
-    def run(_load: Load, _settings: Settings) -> Figures:
+    def run(load: Load, _settings: Settings) -> Figures:
+        if load.is_lone:
+            return _small_commits(setup)
         job_bytes = work.input_bytes + work.output_bytes
         figures = speeds(setup)
         return {"jobs_per_second": figures["bytes_per_second"] / job_bytes, **figures}
@@ -81,5 +104,7 @@ def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
 
 
 DISK = System(
-    "the disk's bandwidth for new data over the bytes of a job's input and output", _start
+    "the disk's bandwidth for new data over the bytes of a job's input and output; "
+    "with one in flight, the two syncs of an LMDB commit",
+    _start,
 )

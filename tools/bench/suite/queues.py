@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy
 
+from suite import usage
 from suite.prices import check_price, market_of
-from suite.processes import Process, json_of, output_of, spawn
+from suite.processes import Process, family_of, json_of, output_of, spawn
 from suite.setup import Failed, Figures, Load, Settings, Setup, Skipped
 from suite.system import Run, System
 from suite.works import LONG_OPTIONS, Array, Work
@@ -27,6 +28,12 @@ class Queue:
     @property
     def endpoint(self) -> str:
         return f"ipc://{self.folder}/broker.sock"
+
+    @property
+    def broker(self) -> int:
+        """Its process id, which is also that of its core thread."""
+        commands = {pid: Path(f"/proc/{pid}/cmdline") for pid in family_of(self.process)}
+        return next(pid for pid, path in commands.items() if b"\0broker\0" in path.read_bytes())
 
     def command(self, *arguments: object) -> list[object]:
         return [self.setup.kernq, *arguments, "--connect", self.endpoint]
@@ -90,6 +97,12 @@ def _check_prices(queue: Queue, work: Work) -> None:
         check_price(strike, price, error, market)
 
 
+def _bench_and_watch(queue: Queue, work: Work, load: Load) -> Figures:
+    with usage.watch(queue.folder, queue.broker) as samples:
+        figures = queue.bench(work, load)
+    return figures | usage.busiest_span(samples, load.seconds)
+
+
 @contextlib.contextmanager
 def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
     if work in LONG_OPTIONS and not setup.has_gpu:
@@ -97,7 +110,7 @@ def _start(setup: Setup, work: Work, _: Settings) -> Iterator[Run]:
     with start_queue(setup) as queue:
         if work in LONG_OPTIONS:
             _check_prices(queue, work)
-        yield lambda load, _: queue.bench(work, load)
+        yield lambda load, _: _bench_and_watch(queue, work, load)
 
 
 KERNQ = System("kernq on its defaults", _start)

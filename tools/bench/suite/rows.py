@@ -88,7 +88,13 @@ ROWS = (
     Row(
         "lone",
         works.SCORE,
-        {"A": LONE_REDIS, "B": clients(1, 1, 1), "C": LONE_REDIS, "D": clients(1, 1, 1, batch=1)},
+        {
+            "A": LONE_REDIS,
+            "B": clients(1, 1, 1),
+            "C": LONE_REDIS,
+            "D": clients(1, 1, 1, batch=1),
+            "disk": {},
+        },
         (
             Target("p50 over A's", 0.5, ("A",), "p50_us", "p50_us", is_ceiling=True),
             Target("p99 over A's p50", 1, ("A",), "p99_us", "p50_us", is_ceiling=True),

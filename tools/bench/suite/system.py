@@ -47,7 +47,8 @@ def attempt(measure: Callable[[], Cell], timed_seconds: float) -> Cell:
 
 def repeat(run: Callable[[], Figures], count: int) -> Cell:
     runs = [run() for _ in range(count)]
-    median = {key: statistics.median(figures[key] for figures in runs) for key in runs[0]}
+    keys = [key for key in runs[0] if all(key in figures for figures in runs)]
+    median = {key: statistics.median(figures[key] for figures in runs) for key in keys}
     return {"median": median, "runs": runs}
 
 

@@ -21,6 +21,14 @@ def _figures(figures: dict[str, float]) -> Line:
     return [_number(figures[key]) if key in figures else "" for key in FIGURES]
 
 
+def _shares(median: dict[str, float]) -> str:
+    text = f"device {median['device_busy']:.0%}"
+    if "disk_busy" in median:
+        text += f", core thread {median['core_busy']:.0%}, disk {median['disk_busy']:.0%}"
+        text += f" at {median['written_bytes_per_second'] / 1e6:,.0f} MB/s"
+    return text
+
+
 def _remark(cell: Cell) -> str:
     for outcome in "skipped", "failed":
         if outcome in cell:
@@ -33,7 +41,7 @@ def _remark(cell: Cell) -> str:
     if "bytes_per_second" in median:
         return f"{median['bytes_per_second'] / 1e6:,.0f} MB/s, syncs in {median['sync_us']:.0f} us"
     if "mean_batch" in median:
-        return f"batches of {median['mean_batch']:.0f}, device {median['device_busy']:.0%} busy"
+        return f"batches of {median['mean_batch']:.0f}; busy: {_shares(median)}"
     return " ".join(f"{name}={value}" for name, value in cell.get("settings", {}).items())
 
 

@@ -94,8 +94,10 @@ def drain_backlog(queue: Queue, work: Work, _: float) -> Figures:
 
 
 def sentences(queue: Queue, work: Work, seconds: float) -> Figures:
-    window = 8192 if queue.setup.has_gpu else 32
-    return queue.bench(work, Load(seconds), "--dim=n=8..128", f"--window={window}")
+    """The first run captures a graph for each length and size of batch."""
+    options = ("--dim=n=8..128", f"--window={8192 if queue.setup.has_gpu else 32}")
+    queue.bench(work, Load(seconds), *options)
+    return queue.bench(work, Load(seconds), *options)
 
 
 def _cpu_seconds(pids: list[int]) -> float:
