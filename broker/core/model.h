@@ -227,6 +227,8 @@ struct kq_worker {
     GQueue idle;         /* its streams with no jobs, longest idle first */
     GQueue busy;
     uint64_t state_bytes;
+    size_t visitor_count; /* of those streams and bytes, these do not count against its room */
+    uint64_t visitor_bytes;
     kq_buffer drops;   /* of kq_order: tenures to end with no snapshot */
     kq_lease *parking; /* gathers streams to park, until the next dispatch */
 

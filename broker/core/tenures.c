@@ -12,8 +12,11 @@ static GQueue *list_of(kq_stream *stream)
     return stream->is_idle ? &stream->owner->idle : &stream->owner->busy;
 }
 
+/* For these totals, which include the visitors. */
 static bool is_above(const kq_worker *worker, size_t count, size_t bytes, double level)
 {
+    count -= worker->visitor_count;
+    bytes -= worker->visitor_bytes;
     return count > level * worker->max_streams || bytes > level * worker->max_state_bytes;
 }
 
@@ -30,7 +33,7 @@ static bool may_stay(const kq_stream *stream, const kq_worker *worker, size_t st
     size_t count = kq_tenure_count(worker) + 1;
     size_t bytes = worker->state_bytes + state_bytes;
     return !is_above(worker, count, bytes,
-                     is_colder_than_idle_ones(stream, worker) ? LOW_WATER : 1);
+                     is_colder_than_idle_ones(stream, worker) ? HIGH_WATER : 1);
 }
 
 void kq_tenure_begin(kq_core *core, kq_stream *stream, kq_worker *worker, size_t state_bytes)
@@ -44,6 +47,10 @@ void kq_tenure_begin(kq_core *core, kq_stream *stream, kq_worker *worker, size_t
     stream->owner_link = (GList){.data = stream};
     g_queue_push_tail_link(&worker->busy, &stream->owner_link);
     worker->state_bytes += state_bytes;
+    if (stream->visiting) {
+        worker->visitor_count++;
+        worker->visitor_bytes += state_bytes;
+    }
 }
 
 void kq_tenure_end(kq_core *core, kq_stream *stream)
@@ -52,6 +59,10 @@ void kq_tenure_end(kq_core *core, kq_stream *stream)
         g_array_index(stream->parking->slots, kq_slot, stream->parking_slot).parked = NULL;
     g_queue_unlink(list_of(stream), &stream->owner_link);
     stream->owner->state_bytes -= stream->state_bytes;
+    if (stream->visiting) {
+        stream->owner->visitor_count--;
+        stream->owner->visitor_bytes -= stream->state_bytes;
+    }
     stream->owner = NULL;
     stream->parking = NULL;
     stream->evicted = false;

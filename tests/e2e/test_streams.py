@@ -63,10 +63,20 @@ def test_a_sweep_over_cold_streams_does_not_push_out_a_used_one(broker):
     broker.add(TOTAL)
     for name in ["used", *(f"cold {i}" for i in range(40))]:
         total_after(broker, add(1, name))
-    assert broker.worker_status(worker)["streams"] == 8
+    assert broker.worker_status(worker)["streams"] == 9
     assert (snapshot_position("used"), snapshot_position("cold 39")) == (0, 1)
     assert [total_after(broker, add(1, "cold 39")) for _ in range(3)] == [2, 3, 4]
     assert snapshot_position("cold 39") == 1  # it has come back soon, and so stays
+
+
+def test_streams_that_fit_all_stay_though_they_take_turns(broker):
+    worker = broker.start_worker("--max-streams", 20)
+    broker.add(TOTAL)
+    names = [f"turn {i}" for i in range(18)]
+    for name in names * 3:
+        total_after(broker, add(1, name))
+    assert broker.worker_status(worker)["streams"] == len(names)
+    assert {describe(broker, "total", name)["snapshot_position"] for name in names} == {0}
 
 
 def test_recovery_runs_few_steps_again_however_old_the_stream(broker, plugin):
