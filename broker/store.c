@@ -213,7 +213,7 @@ static bool is_quicker_here(const kq_store *store, size_t open_bytes)
            kq_core_is_idle(store->core);
 }
 
-/* Events that no reply waits for wait for company, about as long as a second commit would take. */
+/* Events that no reply waits for wait for company, as long as a commit has lately taken. */
 static int64_t hold_us(const kq_store *store)
 {
     int64_t write_us = store->write_us;

@@ -4,6 +4,10 @@
 
 #include "common/digest.h"
 
+enum {
+    PIECES_PER_LOOK = 256 /* at the other thread's progress, which each look slows */
+};
+
 typedef struct {
     size_t size;
     _Atomic uint64_t digest; /* 0 until it is ready; a true 0 is only computed twice */
@@ -36,11 +40,13 @@ static void run_errand(errand *shared)
 {
     kq_bytes rest;
     rest.data = g_bytes_get_data(shared->memory, &rest.size);
-    size_t first = shared->taken;
+    size_t taken = 0;
     size_t count = shared->count;
     for (size_t i = 0; i < count && shared->pieces[i].size <= rest.size; i++) {
         piece *each = &shared->pieces[i];
-        if (i >= first)
+        if (i % PIECES_PER_LOOK == 0)
+            taken = shared->taken;
+        if (i >= taken)
             atomic_store_explicit(&each->digest, kq_digest(kq_bytes_slice(rest, 0, each->size)),
                                   memory_order_relaxed);
         rest = kq_bytes_slice(rest, each->size, rest.size - each->size);

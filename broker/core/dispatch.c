@@ -113,7 +113,7 @@ static void take_job(filler *fill, kq_job *job)
     kq_histogram_add(&fill->core->meters.wait_us, fill->core->now_us - job->accepted_us);
 }
 
-static void prefetch_behind(const kq_job *job)
+static void prefetch_next_in_lane(const kq_job *job)
 {
     const kq_job *next = KQ_JOB_OF(job->lane_link.next, lane_link);
     if (!next)
@@ -129,7 +129,7 @@ static void take_from(filler *fill, const kq_lane_key *key, size_t count)
         kq_job *job = kq_lanes_first(fill->core, key);
         if (!job || fill->data.size + lease->result_bytes >= KQ_LEASE_BYTES)
             break;
-        prefetch_behind(job);
+        prefetch_next_in_lane(job);
         take_job(fill, job);
     }
     kq_lanes_rerank(fill->core, key);

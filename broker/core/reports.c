@@ -151,7 +151,7 @@ static void announce_payloads(kq_core *core, const kq_lease *lease, size_t outpu
 }
 
 /* First a job, and when that has come, what it leads to. */
-static void prefetch_behind(kq_core *core, const kq_slot *slot)
+static void prefetch_later_slots(kq_core *core, const kq_slot *slot)
 {
     const kq_job *soon = slot[KQ_LOOKAHEAD_JOBS / 2].job;
     kq_job_prefetch(slot[KQ_LOOKAHEAD_JOBS].job);
@@ -170,7 +170,7 @@ static void take_answers(kq_core *core, kq_lease *lease, const kq_result *result
     for (guint i = 0; i < lease->slots->len; i++) {
         const kq_slot *slot = kq_lease_slot(lease, i);
         if (i + KQ_LOOKAHEAD_JOBS < lease->slots->len)
-            prefetch_behind(core, slot);
+            prefetch_later_slots(core, slot);
         size_t snapshot_bytes = snapshot_bytes_of(slot);
         answer got = {.outputs = kq_bytes_slice(data, offset, output_bytes),
                       .snapshot = kq_bytes_slice(data, offset + output_bytes, snapshot_bytes),

@@ -124,7 +124,7 @@ void kq_stream_add_job(kq_core *core, kq_stream *stream, kq_job *job, bool first
     stream->rerun_count += job->is_rerun;
 }
 
-/* Whether its end leaves nothing to decide, as the worker has further steps in hand. */
+/* Whether taking it out of line will leave nothing to decide, as the worker has further steps. */
 static bool ends_in_mid_run(const kq_job *job)
 {
     const kq_stream *stream = job->stream;

@@ -17,7 +17,7 @@ sys.path.append(str(HARNESS))
 
 from peers.records import record_dtype  # noqa: E402
 from peers.streams_worker import step_streams  # noqa: E402
-from suite import reference, works  # noqa: E402
+from suite import reference, usage, works  # noqa: E402
 from suite.processes import spawn, time_limit  # noqa: E402
 from suite.setup import Failed, Setup  # noqa: E402
 from suite.targets import Target  # noqa: E402
@@ -83,6 +83,16 @@ def test_the_width_table_goes_through_other_interfaces_and_a_slow_disk(measure):
     assert medians.pop("idle")["processes"] >= 4
     assert medians["slow-disk-lone"]["p50_us"] > 1000
     assert len(medians) == 5 and all(median["jobs_per_second"] > 0 for median in medians.values())
+
+
+def test_usage_is_that_of_the_span_in_which_most_was_written():
+    """A second of preparing, two at 100 bytes a second, and one of checking."""
+    times = numpy.arange(0, 4, usage.SAMPLE_SECONDS)
+    active = numpy.clip(times - 1, 0, 2)
+    samples = list(zip(times, 100 * active, 0.9 * active, 0.5 * active, strict=True))
+    expected = {"written_bytes_per_second": 100, "disk_busy": 0.9, "core_busy": 0.5}
+    assert usage.busiest_span(samples, 2) == pytest.approx(expected)
+    assert usage.busiest_span([], 2) == {}
 
 
 def test_a_result_that_belongs_to_another_job_fails_the_check(folder):

@@ -196,6 +196,7 @@ static bool send_question(kernq_client *client, const question *asked, call *pen
     return kernq_cancel_async(client, asked->ids, asked->count, take_answer, pending, err);
 }
 
+/* With None for a tag it waits, and gives the answers. */
 static PyObject *start_call(connection *self, PyObject *tag, const question *asked)
 {
     kernq_error err;
@@ -214,7 +215,7 @@ static PyObject *start_call(connection *self, PyObject *tag, const question *ask
     bool is_sent = send_question(self->client, asked, pending, &err);
     pthread_mutex_unlock(&self->client_lock);
     PyEval_RestoreThread(thread);
-    if (is_sent) /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): `collect` frees it */
+    if (is_sent) /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the last user frees it */
         return waits ? await_answers(pending) : Py_NewRef(Py_None);
 
     Py_XDECREF(pending->tag);
