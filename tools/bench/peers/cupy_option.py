@@ -27,6 +27,7 @@ from suite.works import DISTINCT_JOBS, Array, Work
 
 ROOT = Path(__file__).resolve().parents[3]
 THREADS = 256
+COLUMN_PATHS = 1024
 
 
 Pricer = Callable[[Any, int], Any]
@@ -52,23 +53,32 @@ def _by_kernel(paths: int, market: list[float]) -> Pricer:
 
 
 def _by_arrays(paths: int, market: list[float]) -> Pricer:
-    """The means along rows are matrix products."""
+    """One reduction sums the payoffs and their squares, as the two parts of a complex number.
+
+    It is quickest down the columns of the draws, so each job has several columns.
+    """
     import cupy
 
     spot, rate, volatility, years = market
     spread, discount = volatility * math.sqrt(years), math.exp(-rate * years)
-    weights = cupy.full(paths, 1 / paths, numpy.float32)
-
-    def payoffs(z: Any, strikes: Any) -> Any:
-        payoff = cupy.maximum(spot * cupy.exp(z * spread - spread**2 / 2) - strikes * discount, 0)
-        return payoff, payoff * payoff
-
-    fused = cupy.fuse(payoffs)
+    generator = cupy.random.default_rng(0)
+    moments = f"""
+        __device__ complex<float> moments(float z, float strike) {{
+            float growth = expf(z * float({spread}) - float({spread**2 / 2}));
+            float payoff = fmaxf(float({spot}) * growth - strike * float({discount}), 0);
+            return complex<float>(payoff, payoff * payoff);
+        }}"""
+    signature = ("float32 z, float32 strike", "complex64 total")
+    add_up = cupy.ReductionKernel(
+        *signature, "moments(z, strike)", "a + b", "total = a", "0", "add_up", preamble=moments
+    )
 
     def price(strikes: Any, _: int) -> Any:
-        z = cupy.random.standard_normal((len(strikes), paths), numpy.float32)
-        mean, mean_square = (each @ weights for each in fused(z, strikes[:, None]))
-        return cupy.stack([mean, cupy.sqrt((mean_square - mean * mean) / (paths - 1))], axis=1)
+        columns = cupy.repeat(strikes, paths // COLUMN_PATHS)
+        z = generator.standard_normal((COLUMN_PATHS, len(columns)), numpy.float32)
+        means = add_up(z, columns, axis=0).reshape(len(strikes), -1).sum(axis=1) / paths
+        variances = (means.imag - means.real * means.real) / (paths - 1)
+        return cupy.stack([means.real, cupy.sqrt(variances)], axis=1)
 
     return price
 
