@@ -7,6 +7,10 @@ CFLAGS ?= -O2 -g
 MAKEFLAGS += --no-builtin-rules --no-print-directory
 ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += -j$(shell nproc)
+# Several goals run in turn, since many start a second make that writes the same files.
+ifneq ($(word 2,$(MAKECMDGOALS)),)
+.NOTPARALLEL:
+endif
 endif
 .DEFAULT_GOAL := all
 .SECONDARY:

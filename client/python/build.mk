@@ -29,8 +29,7 @@ $(PYTHON_PACKAGE)/runtime/bin/kernq: $(STANDALONE)/bin/kernq
 python-package: $(PYTHON_PACKAGE)/_native.abi3.so $(PYTHON_PACKAGE)/runtime/bin/kernq \
 	$(PYTHON_SOURCES:client/python/%=$(BUILD)/python/%)
 
-# After `dist` if both are asked for, since each would pack the same tree.
-wheel: $(filter dist,$(MAKECMDGOALS))
+wheel:
 	@$(INSTALL_PACKAGES) $(BUILD_DEPS) $(DIST_DEPS)
 	@$(MAKE) python-package
 	@KERNQ_BUILD=$(BUILD) $(PYTHON) -m pip wheel --quiet --no-deps --no-build-isolation --no-index \
