@@ -139,7 +139,7 @@ ROWS = (
         "option",
         works.OPTION,
         {"cupy": {"batch": 8192}, "kernel": {"batch": 8192}},
-        (),
+        (times(1, "cupy"),),
         length=2 / 3,
     ),
     Row(
