@@ -130,10 +130,7 @@ static void extend(kq_journal *journal, kq_block *block, size_t size)
 static void *claim(kq_journal *journal, kq_block *block, size_t size)
 {
     uint8_t *place = block->data + block->size;
-    size_t ahead = MAX(size, (size_t)PREFETCH_BYTES);
-    for (size_t offset = 0; offset < MIN(size, (size_t)PREFETCH_BYTES);
-         offset += KQ_CACHE_LINE_BYTES)
-        __builtin_prefetch(place + ahead + offset);
+    kq_prefetch(place + MAX(size, (size_t)PREFETCH_BYTES), MIN(size, (size_t)PREFETCH_BYTES));
     extend(journal, block, size);
     return place;
 }

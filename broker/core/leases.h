@@ -30,10 +30,15 @@ static inline kq_slot *kq_lease_slot(const kq_lease *lease, size_t index)
     return &g_array_index(lease->slots, kq_slot, index);
 }
 
+static inline size_t kq_slot_snapshot_bytes(const kq_slot *slot)
+{
+    return slot->flags & KQ_SNAPSHOT ? slot->state_bytes : 0;
+}
+
 static inline void kq_lease_add_slot(kq_lease *lease, kq_slot slot)
 {
     lease->result_bytes += lease->form ? lease->form->layout->outputs.size : 0;
-    lease->result_bytes += slot.flags & KQ_SNAPSHOT ? slot.state_bytes : 0;
+    lease->result_bytes += kq_slot_snapshot_bytes(&slot);
     g_array_set_size(lease->slots, lease->slots->len + 1);
     *kq_lease_slot(lease, lease->slots->len - 1) = slot;
 }

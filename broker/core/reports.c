@@ -131,17 +131,12 @@ static char *cause_of(const kq_result *result, const kq_report *report)
     return g_utf8_make_valid(text, (gssize)strnlen(text, room));
 }
 
-static size_t snapshot_bytes_of(const kq_slot *slot)
-{
-    return slot->flags & KQ_SNAPSHOT ? slot->state_bytes : 0;
-}
-
 static void announce_payloads(kq_core *core, const kq_lease *lease, size_t output_bytes)
 {
     g_autofree size_t *sizes = g_new(size_t, 2 * (size_t)lease->slots->len);
     size_t count = 0;
     for (guint i = 0; i < lease->slots->len; i++) {
-        size_t snapshot_bytes = snapshot_bytes_of(kq_lease_slot(lease, i));
+        size_t snapshot_bytes = kq_slot_snapshot_bytes(kq_lease_slot(lease, i));
         if (output_bytes)
             sizes[count++] = output_bytes;
         if (snapshot_bytes)
@@ -171,7 +166,7 @@ static void take_answers(kq_core *core, kq_lease *lease, const kq_result *result
         const kq_slot *slot = kq_lease_slot(lease, i);
         if (i + KQ_LOOKAHEAD_JOBS < lease->slots->len)
             prefetch_later_slots(core, slot);
-        size_t snapshot_bytes = snapshot_bytes_of(slot);
+        size_t snapshot_bytes = kq_slot_snapshot_bytes(slot);
         answer got = {.outputs = kq_bytes_slice(data, offset, output_bytes),
                       .snapshot = kq_bytes_slice(data, offset + output_bytes, snapshot_bytes),
                       .device_ns = result->device_ns / lease->slots->len};

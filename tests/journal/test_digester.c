@@ -25,10 +25,8 @@ static int open_row(void **state)
         self->sizes[i] = g_rand_int_range(dice, 1, MAX_PAYLOAD_BYTES);
         size += self->sizes[i];
     }
-    uint8_t *data = g_malloc(size);
-    for (size_t i = 0; i < size; i++)
-        data[i] = (uint8_t)g_rand_int(dice);
-    self->memory = g_bytes_new_take(data, size);
+    self->memory = kq_test_noise(1, size);
+    const uint8_t *data = g_bytes_get_data(self->memory, NULL);
     for (size_t i = 0; i < PAYLOADS; data += self->sizes[i++])
         self->payloads[i] = (kq_bytes){data, self->sizes[i]};
     self->digester = kq_digester_new();

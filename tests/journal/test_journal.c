@@ -17,18 +17,9 @@ static kq_journal *open_writable(const char *dir)
     return kq_journal_new(storage);
 }
 
-static GBytes *noise(uint64_t seed, size_t size)
-{
-    g_autoptr(GRand) random = g_rand_new_with_seed((guint32)seed);
-    uint8_t *bytes = g_malloc(size);
-    for (size_t i = 0; i < size; i++)
-        bytes[i] = (uint8_t)g_rand_int(random);
-    return g_bytes_new_take(bytes, size);
-}
-
 static kq_event add_job(kq_journal *journal, uint64_t id, size_t input_bytes)
 {
-    g_autoptr(GBytes) inputs = noise(id, input_bytes);
+    g_autoptr(GBytes) inputs = kq_test_noise(id, input_bytes);
     kq_event event = {KQ_EVENT_ACCEPTED, .time_us = 5,
                       .accepted = {.id = id, .priority = -3, .key = kq_text("a mark in the file")}};
     event.accepted.inputs =
@@ -65,7 +56,7 @@ static bool check_job(const kq_event *event, void *data, kq_error *err)
     assert_int_equal(job->id, ++read->count);
     assert_int_equal(job->priority, -3);
     assert_true(kq_bytes_is(job->key, "a mark in the file"));
-    g_autoptr(GBytes) expected = noise(job->id, job->inputs.size);
+    g_autoptr(GBytes) expected = kq_test_noise(job->id, job->inputs.size);
     g_autofree void *inputs = g_malloc(job->inputs.size);
     if (!kq_journal_load(read->journal, &job->inputs, inputs, err))
         return false;
@@ -164,7 +155,7 @@ static void a_flipped_bit_in_an_event_is_named(void **state)
 static void a_flipped_bit_in_a_payload_is_named(void **state)
 {
     g_autofree char *path = first_segment(*state);
-    g_autoptr(GBytes) second = noise(2, 100);
+    g_autoptr(GBytes) second = kq_test_noise(2, 100);
     write_jobs(*state, 3, 100);
     kq_test_flip_bit(path, (kq_bytes){g_bytes_get_data(second, NULL), 100});
     assert_damaged(*state, "journal payload at 3:0: the checksum is wrong");
@@ -259,7 +250,7 @@ static void offered_memory_is_kept_by_reference_until_it_leaves_the_cache(void *
     const size_t sizes[] = {1000, KQ_BLOCK_BYTES - 500, 2 * KQ_BLOCK_BYTES + 1, 9, 5};
     kq_payload stored[G_N_ELEMENTS(sizes)];
     const uint8_t *places[G_N_ELEMENTS(sizes)];
-    g_autoptr(GBytes) source = noise(1, 4 * KQ_BLOCK_BYTES);
+    g_autoptr(GBytes) source = kq_test_noise(1, 4 * KQ_BLOCK_BYTES);
     const uint8_t *next = g_bytes_get_data(source, NULL);
     bool is_released = false;
     GBytes *memory = g_bytes_new_with_free_func(next, 4 * KQ_BLOCK_BYTES, set_flag, &is_released);

@@ -22,6 +22,15 @@ int kq_test_remove_folder(void **state)
     return result;
 }
 
+GBytes *kq_test_noise(uint64_t seed, size_t size)
+{
+    g_autoptr(GRand) random = g_rand_new_with_seed((guint32)seed);
+    uint8_t *bytes = g_malloc(size);
+    for (size_t i = 0; i < size; i++)
+        bytes[i] = (uint8_t)g_rand_int(random);
+    return g_bytes_new_take(bytes, size);
+}
+
 void kq_test_flip_bit(const char *path, kq_bytes pattern)
 {
     g_autofree char *bytes = NULL;

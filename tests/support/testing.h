@@ -38,6 +38,9 @@
         assert_int_equal((err).code, expected_code);                                               \
     } while (0)
 
+/* The same random bytes for the same seed. */
+GBytes *kq_test_noise(uint64_t seed, size_t size);
+
 /* Damages each copy of the pattern in the file, in place; LMDB leaves stale ones about. */
 void kq_test_flip_bit(const char *path, kq_bytes pattern);
 
