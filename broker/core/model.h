@@ -229,6 +229,8 @@ struct kq_worker {
     uint64_t state_bytes;
     size_t visitor_count; /* of those streams and bytes, these do not count against its room */
     uint64_t visitor_bytes;
+    size_t evicted_count; /* and of the others, these have been asked back */
+    uint64_t evicted_bytes;
     kq_buffer drops;   /* of kq_order: tenures to end with no snapshot */
     kq_lease *parking; /* gathers streams to park, until the next dispatch */
 

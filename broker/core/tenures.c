@@ -62,6 +62,9 @@ void kq_tenure_end(kq_core *core, kq_stream *stream)
     if (stream->visiting) {
         stream->owner->visitor_count--;
         stream->owner->visitor_bytes -= stream->state_bytes;
+    } else if (stream->evicted) {
+        stream->owner->evicted_count--;
+        stream->owner->evicted_bytes -= stream->state_bytes;
     }
     stream->owner = NULL;
     stream->parking = NULL;
@@ -102,23 +105,30 @@ static void evict(kq_core *core, kq_stream *stream)
     if (stream->evicted)
         return;
     stream->evicted = true;
+    if (!stream->visiting) {
+        stream->owner->evicted_count++;
+        stream->owner->evicted_bytes += stream->state_bytes;
+    }
     kq_tenure_set_idle(core, stream, false);
     kq_stream_stir(core, stream);
+}
+
+/* Once the streams that have been evicted are gone. */
+static bool will_be_above(const kq_worker *worker, double level)
+{
+    return is_above(worker, kq_tenure_count(worker) - worker->evicted_count,
+                    worker->state_bytes - worker->evicted_bytes, level);
 }
 
 void kq_tenures_evict(kq_core *core, kq_worker *worker)
 {
     bool all = worker->draining || worker->aside_until_us > core->now_us;
-    size_t count = kq_tenure_count(worker);
-    size_t bytes = worker->state_bytes;
-    bool crowded = is_above(worker, count, bytes, HIGH_WATER);
+    bool crowded = will_be_above(worker, HIGH_WATER);
     while (worker->idle.head) {
         kq_stream *stream = worker->idle.head->data;
-        crowded = crowded && is_above(worker, count, bytes, LOW_WATER);
+        crowded = crowded && will_be_above(worker, LOW_WATER);
         if (!all && !crowded && core->now_us - stream->idle_since_us < IDLE_US)
             break;
-        count--;
-        bytes -= stream->state_bytes;
         evict(core, stream);
     }
     for (GList *link = worker->busy.head; all && link; link = link->next)

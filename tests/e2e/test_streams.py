@@ -6,7 +6,15 @@ import signal
 
 import numpy
 import pytest
-from faults import MISBEHAVING_TOTAL, QUICK_HEARTBEAT, Tally, act, replace_executor, summary
+from faults import (
+    MISBEHAVING_TOTAL,
+    QUICK_HEARTBEAT,
+    Tally,
+    act,
+    replace_executor,
+    signal_worker,
+    summary,
+)
 from harness import kill, stop, wait_until
 from pipelines import ABORT, NOTHING, TOTAL, VARY
 from wire import Refused, array_of, job, outputs_of, tensor
@@ -67,6 +75,25 @@ def test_a_sweep_over_cold_streams_does_not_push_out_a_used_one(broker):
     assert (snapshot_position("used"), snapshot_position("cold 39")) == (0, 1)
     assert [total_after(broker, add(1, "cold 39")) for _ in range(3)] == [2, 3, 4]
     assert snapshot_position("cold 39") == 1  # it has come back soon, and so stays
+
+
+def test_a_slow_worker_gives_back_no_more_streams_than_a_quick_one(broker):
+    worker = broker.start_worker("--max-streams", 10)
+    broker.add(TOTAL)
+    names = [f"old {i}" for i in range(9)]
+    for name in [*names, "new"]:
+        total_after(broker, add(1, name))
+    pids = signal_worker(broker, worker, signal.SIGSTOP)
+    ids = broker.wire.submit("total", [add(1, "new")])
+    for _ in names:  # each request is another chance to evict
+        assert broker.worker_status(worker)["streams"] == 10
+    for pid in pids:
+        os.kill(pid, signal.SIGCONT)
+    broker.wire.wait(ids)
+    wait_until(lambda: broker.worker_status(worker)["streams"] <= 8)
+    saved = [name for name in names if describe(broker, "total", name)["snapshot_position"]]
+    assert saved == names[:2]
+    assert broker.worker_status(worker)["streams"] == 8
 
 
 def test_streams_that_fit_all_stay_though_they_take_turns(broker):
