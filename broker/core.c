@@ -190,7 +190,7 @@ bool kq_core_is_quiet(const kq_core *core)
 
 bool kq_core_is_idle(const kq_core *core)
 {
-    return core->jobs.count == 0;
+    return core->jobs.count == 0 && core->held.length <= 1;
 }
 
 uint64_t kq_core_activity(const kq_core *core)

@@ -112,7 +112,7 @@ uint64_t kq_core_owed_bytes(const kq_core *core);
 void kq_core_set_room(kq_core *core, uint64_t room_bytes);
 
 bool kq_core_is_quiet(const kq_core *core); /* it has at most a small job or two in hand */
-bool kq_core_is_idle(const kq_core *core);  /* no job is unfinished */
+bool kq_core_is_idle(const kq_core *core);  /* no job is unfinished, and at most one reply waits */
 
 /* ---- For whoever rewrites the journal's files ---- */
 

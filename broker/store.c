@@ -14,6 +14,7 @@
 
 #define MIN_HOLD_US KQ_MS
 #define MAX_HOLD_US (10 * KQ_MS)
+#define LONE_COMMITS 8 /* in a row show that jobs come one at a time */
 #define QUICK_COMMIT_US KQ_MS
 #define QUICK_COMMIT_BYTES (KQ_MIB / 4)
 #define QUEUED_COMMIT_BYTES (2 * KQ_MIB)
@@ -40,7 +41,8 @@ struct kq_store {
     _Atomic int64_t
         write_us; /* that commits have lately taken; one that was taken along took none */
     uint64_t sealed_end;
-    int64_t commit_us; /* when the open blocks are due; KQ_NEVER if there are none */
+    uint64_t lone_commits; /* in a row that found the core idle */
+    int64_t commit_us;     /* when the open blocks are due; KQ_NEVER if there are none */
 
     kq_background *indexer;
     uint64_t frozen_end;     /* the frozen index is written once this is durable; else 0 */
@@ -206,11 +208,12 @@ static bool collect(kq_store *store, kq_error *err)
            kq_fail_in(err, "the index is damaged; start the broker again to rebuild it");
 }
 
-/* With no job to look after meanwhile, handing over a quick commit only adds two wake-ups. */
+/* Handing over a quick commit adds two wake-ups. That pays only if there is more to do meanwhile:
+ * a reply that is due, or a job that could be done in time for the next commit. */
 static bool is_quicker_here(const kq_store *store, size_t open_bytes)
 {
     return open_bytes <= QUICK_COMMIT_BYTES && store->write_us <= QUICK_COMMIT_US &&
-           kq_core_is_idle(store->core);
+           store->lone_commits >= LONE_COMMITS;
 }
 
 /* Events that no reply waits for wait for company, as long as a commit has lately taken. */
@@ -235,6 +238,7 @@ static bool commit_is_due(kq_store *store, int64_t now_us)
 
 static bool commit(kq_store *store, int64_t *next_us, kq_error *err)
 {
+    store->lone_commits = kq_core_is_idle(store->core) ? store->lone_commits + 1 : 0;
     bool is_here = is_quicker_here(store, kq_journal_open_bytes(store->journal));
     kq_commit *sealed = kq_journal_seal(store->journal);
     store->sealed_end = kq_journal_end(store->journal);
