@@ -23,7 +23,7 @@ enum {
 #define SMALL_COMMIT_BYTES (KQ_MIB / 16)
 #define LARGE_COMMIT_BYTES (2 * KQ_MIB)
 #define LARGE_RUN_BYTES (KQ_MIB / 4)
-#define PAVING_BYTES KQ_MIB
+#define PAVING_BYTES (KQ_MIB / 2)
 #define FOLIO_BYTES (2 * KQ_MIB) /* the page cache frees only whole ones, of up to this size */
 
 /* The address is big-endian, so that LMDB keeps the runs in order. */
@@ -262,14 +262,20 @@ static bool reserve(kq_segment *segment, size_t used_bytes, size_t added_bytes, 
 }
 
 /* The first write to reserved space changes the file's metadata, which doubles the time of a small
- * sync. Zeros that are written ahead pay that once for hundreds of commits. */
+ * sync. Zeros that are written ahead pay that once for hundreds of commits. They go past the page
+ * cache, which would take longer than the disk; a disk that refuses that goes unpaved. */
 static bool pave(kq_segment *segment, size_t used_bytes, kq_error *err)
 {
-    size_t size = MIN(segment->reserved_bytes - used_bytes, PAVING_BYTES);
-    g_autofree void *zeros = g_malloc0(size);
+    static _Alignas(PAGE_BYTES) char zeros[PAVING_BYTES];
+    int fd = segment->file.fd;
+    size_t size = MIN(segment->reserved_bytes - used_bytes, sizeof zeros) / PAGE_BYTES * PAGE_BYTES;
     segment->paved_bytes = used_bytes + size;
-    return pwrite(segment->file.fd, zeros, size, (off_t)used_bytes) >= 0 ||
-           kq_fail_errno(err, "%s", segment->path);
+    if (fcntl(fd, F_SETFL, O_DIRECT) != 0)
+        return true;
+    bool ok = pwrite(fd, zeros, size, (off_t)used_bytes) >= 0 || errno == EINVAL ||
+              kq_fail_errno(err, "%s", segment->path);
+    fcntl(fd, F_SETFL, 0);
+    return ok;
 }
 
 typedef struct {
@@ -351,12 +357,6 @@ static int commit_runs(kq_segment *segment, const kq_run *runs, size_t count, bo
     return kq_lmdb_guard(commit_transaction, writing.txn);
 }
 
-/* Paving lies in the page cache as large folios, which are slow to sync a page at a time. */
-static void release_paving(const kq_segment *segment, size_t offset)
-{
-    posix_fadvise(segment->file.fd, (off_t)offset, 0, POSIX_FADV_DONTNEED);
-}
-
 bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq_error *err)
 {
     size_t used_bytes = kq_lmdb_used_bytes(&segment->file);
@@ -371,8 +371,6 @@ bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq
         return kq_fail(err, KQ_ERR_IO, "%s: %s", segment->path, g_strerror(code));
     if (!kq_lmdb_check(code, segment->path, err))
         return false;
-    if (paves)
-        release_paving(segment, used_bytes);
     /* A reader that was killed in mid-read would keep freed pages from being used again. */
     if (++segment->commit_count % COMMITS_PER_READER_CHECK == 0)
         mdb_reader_check(segment->file.env, NULL);

@@ -169,6 +169,17 @@ def test_no_reply_comes_before_a_slow_sync_has_ended(folder):
     assert time.monotonic() - start >= 2 * 0.060  # a commit is two flushes
 
 
+@needs_faulty_disk
+def test_a_disk_that_refuses_direct_writes_loses_nothing(folder):
+    trial = Trial(folder, folder.endpoint, fail="direct:1")
+    folder.start_worker("--quiet", device="cpu", wait=False)
+    trial.play([json.dumps(SCALE), json.dumps(TOTAL)])
+    kill(trial.broker)
+    if not trial.was_struck:
+        pytest.skip("needs a file system with O_DIRECT")
+    trial.check_survivor(folder.dir)
+
+
 @pytest.fixture
 def small_disk(folder):
     """A queue whose folder is on a disk of 128 MiB."""

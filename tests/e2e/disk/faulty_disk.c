@@ -2,6 +2,7 @@
  *
  * FAULTY_DISK_FAIL=write:N or sync:N fails the Nth such call, and creates SHADOW/0.struck.
  * FAULTY_DISK_FAIL=cut:N kills the process in place of the Nth sync.
+ * FAULTY_DISK_FAIL=direct:1 refuses writes with O_DIRECT, as for their alignment.
  * FAULTY_DISK_DELAY_MS slows each sync.
  * FAULTY_DISK_SHADOW names a folder that holds only what a power cut would leave: for each file
  * that was synced INODE.data, and for each folder that was synced INODE.names, with a line
@@ -150,6 +151,10 @@ static bool write_through(int fd, const void *buf, size_t n, off_t offset)
 
 EXPORT ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
+    if ((fcntl(fd, F_GETFL) & O_DIRECT) && is_chosen("direct", 1)) {
+        errno = EINVAL;
+        return -1;
+    }
     if (!may_write(fd) ||
         (is_watched(fd) && (fcntl(fd, F_GETFL) & O_DSYNC) && !write_through(fd, buf, n, offset)))
         return -1;
