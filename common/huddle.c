@@ -6,21 +6,22 @@
 
 #include "common/clock.h"
 
-#define SHORT_WAIT_US 1200
-#define CROWDED_US 150 /* a yield that takes longer shows that others need the CPU */
+#define SHORT_WAIT_US 2000
+#define CROWDED_US 150       /* a yield that takes longer shows that others need the CPU */
+#define EXCUSED_US KQ_SECOND /* of pauses at a time, since every host has its hiccups */
 #define LONGEST_PAUSE_US (10 * KQ_SECOND)
 #define ZMQ_THREAD_NAME "ZMQbg/IO"
 
 enum {
-    PROOF_WAITS = 16,  /* fewer in a row may be a lull in heavy traffic, or stray jobs */
-    PAUSE_FACTOR = 50, /* times what the slow yield cost */
+    PROOF_WAITS = 16,   /* fewer may be a lull in heavy traffic, or stray jobs */
+    LONG_WAIT_COST = 8, /* in short ones; one hiccup does not end a huddle that has lasted */
+    PAUSE_FACTOR = 100, /* times what the slow yield cost */
     ANY_CPU = -1
 };
 
 static _Thread_local struct {
     bool is_allowed;
-    unsigned short_waits; /* in a row */
-    int64_t pause_us;     /* grows with each slow yield, and fades with each wait that had none */
+    unsigned short_waits;
     int64_t resume_us;
 } self;
 
@@ -31,7 +32,7 @@ void kq_huddle_allow(bool is_allowed)
 
 static bool is_huddling(void)
 {
-    return self.is_allowed && self.short_waits == PROOF_WAITS && kq_clock_us() >= self.resume_us;
+    return self.is_allowed && self.short_waits >= PROOF_WAITS && kq_clock_us() >= self.resume_us;
 }
 
 static bool yield_briefly(void)
@@ -41,8 +42,8 @@ static bool yield_briefly(void)
     int64_t now_us = kq_clock_us();
     if (now_us - start_us < CROWDED_US)
         return true;
-    self.pause_us = MIN(2 * self.pause_us + PAUSE_FACTOR * (now_us - start_us), LONGEST_PAUSE_US);
-    self.resume_us = now_us + self.pause_us;
+    int64_t pause_us = MIN(PAUSE_FACTOR * (now_us - start_us), LONGEST_PAUSE_US);
+    self.resume_us = MAX(self.resume_us, now_us - EXCUSED_US) + pause_us;
     return false;
 }
 
@@ -53,14 +54,14 @@ void kq_huddle_wait(kq_waiter *wait, void *data, int64_t deadline_us)
     bool has_news = false;
     while (!has_news && kq_clock_us() < sleep_us && yield_briefly())
         has_news = wait(data, 0);
-    if (has_news)
-        self.pause_us -= self.pause_us / 16;
-    else
+    if (!has_news)
         has_news = wait(data, deadline_us);
-    if (!self.is_allowed || kq_clock_us() - start_us >= SHORT_WAIT_US)
+    if (!self.is_allowed)
         self.short_waits = 0;
+    else if (kq_clock_us() - start_us >= SHORT_WAIT_US)
+        self.short_waits -= MIN(self.short_waits, LONG_WAIT_COST);
     else if (has_news)
-        self.short_waits = MIN(self.short_waits + 1, PROOF_WAITS);
+        self.short_waits = MIN(self.short_waits + 1, 2 * PROOF_WAITS);
 }
 
 typedef struct {
