@@ -131,6 +131,7 @@ bool kq_server_run(const kq_server_options *options, kq_error *err)
     if (self.signal_fd < 0)
         return false;
     kq_keep_freed_memory();
+    kq_ask_for_short_turns();
     limits.broker_key = self.credentials.public_key.text;
     self.store = kq_store_open(options->dir, choose_segment_bytes(options), &limits, err);
     bool ok = self.store && serve(&self, options, endpoint, err);

@@ -2,15 +2,19 @@
 
 #include <glib.h>
 #include <malloc.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "common/log.h"
+
+#define SHORTEST_TURN_NS 100000
 
 int kq_signals_open(bool children, kq_error *err)
 {
@@ -102,4 +106,25 @@ void kq_keep_freed_memory(void)
     mallopt(M_TRIM_THRESHOLD, 128 << 20);
     mallopt(M_TOP_PAD, 16 << 20);
     mallopt(M_ARENA_MAX, 1); /* further arenas unmap their heaps whatever the threshold */
+}
+
+/* The kernel's sched_attr, which glibc lacks before 2.41. */
+typedef struct {
+    uint32_t size;
+    uint32_t policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t runtime_ns;
+    uint64_t deadline_ns;
+    uint64_t period_ns;
+} schedule;
+
+void kq_ask_for_short_turns(void)
+{
+    schedule own;
+    if (syscall(SYS_sched_getattr, 0, &own, sizeof own, 0) != 0 || own.policy != SCHED_OTHER)
+        return;
+    own.runtime_ns = SHORTEST_TURN_NS;
+    syscall(SYS_sched_setattr, 0, &own, 0);
 }

@@ -29,3 +29,7 @@ pid_t kq_child_start(char *const *command, const kq_child_options *options, kq_e
 /* Has malloc keep large freed blocks: mapping them afresh for each batch costs more than the
  * copying. */
 void kq_keep_freed_memory(void);
+
+/* Lets this thread, and those that it starts, run soon after they wake on a busy host, instead of
+ * at the next tick. They get no larger share of the CPU. Linux heeds it from 6.12 on. */
+void kq_ask_for_short_turns(void);

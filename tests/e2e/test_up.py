@@ -1,10 +1,12 @@
 """kernq up, and who may reach what it starts."""
 
 import os
+import re
 import select
 import signal
 import socket
 import stat
+from pathlib import Path
 
 import pytest
 from harness import DEVICE, is_running, kill, stop, wait_until
@@ -96,3 +98,13 @@ def test_tcp_is_not_tried_without_a_key(folder):
         for command in ["worker", "--connect"], ["status", "--connect"]:
             assert "needs a key" in folder.error(*command, endpoint)
         assert select.select([listener], [], [], 0)[0] == []
+
+
+def test_a_broker_asks_for_short_turns_and_stays_as_nice_as_it_was_started(folder):
+    broker = folder.start_broker(under=("nice", "-n", "3"))
+    assert os.getpriority(os.PRIO_PROCESS, broker.pid) == min(os.nice(0) + 3, 19)
+    schedules = [path.read_text() for path in Path(f"/proc/{broker.pid}/task").glob("*/sched")]
+    turns_ns = re.findall(r"se\.slice +: +(\d+)", "".join(schedules))
+    if not turns_ns or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 12):
+        pytest.skip("needs Linux 6.12, with its scheduler's statistics")
+    assert set(turns_ns) == {"100000"}
