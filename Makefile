@@ -29,7 +29,8 @@ KQ_CFLAGS := -std=gnu11 -fPIC -fvisibility=hidden -pthread -ffp-contract=off \
 	-Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wno-missing-field-initializers
 KQ_LDFLAGS := -pthread -Wl,--as-needed
-KQ_LIBS := $(call package_libs,$(PACKAGES)) -lm -ldl
+LMDB := $(shell pkg-config --variable=libdir lmdb 2>/dev/null)/liblmdb.a
+KQ_LIBS := $(patsubst -llmdb,-l:liblmdb.a,$(call package_libs,$(PACKAGES))) -lm -ldl
 
 ifdef SANITIZE
 KQ_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -73,11 +74,17 @@ $(BUILD)/lib/%.a:
 # One archive for each folder; `archives` lists them in link order.
 archives = $(patsubst %,$(BUILD)/lib/%.a,$(1))
 $(BUILD)/lib/common.a: $(call objects_of,$(wildcard common/*.c))
-$(BUILD)/lib/journal.a: $(call objects_of,$(wildcard journal/*.c))
+$(BUILD)/lib/journal.a: $(call objects_of,$(wildcard journal/*.c)) $(BUILD)/obj/lmdb/mdb.o
 $(BUILD)/lib/broker.a: $(call objects_of,$(wildcard broker/*.c broker/*/*.c))
 $(BUILD)/lib/worker.a: $(call objects_of,$(wildcard worker/*.c))
 CLIENT_OBJECTS := $(call objects_of,$(wildcard client/*.c))
 $(BUILD)/lib/client.a: $(CLIENT_OBJECTS)
+
+# The system's LMDB, with three of its calls turned to journal/staging.c.
+$(BUILD)/obj/lmdb/mdb.o: $(wildcard $(LMDB)) | libraries
+	@mkdir -p $(@D)
+	@$(AR) p $(LMDB) mdb.o >$@
+	@objcopy $(foreach name,malloc free writev,--redefine-sym $(name)=kq_lmdb_$(name)) $@
 
 # The soname's number rises with each release that breaks the ABI.
 VERSION := $(shell sed -n 's/^.define KERNQ_VERSION "\(.*\)"/\1/p' client/kernq.h)

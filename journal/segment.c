@@ -2,17 +2,15 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "common/digest.h"
 #include "common/limits.h"
 #include "journal/copies.h"
-#include "journal/writeback.h"
+#include "journal/direct.h"
+#include "journal/staging.h"
 
 enum {
     KEY_BYTES = 9,
-    PAGE_BYTES = 4096,
-    MAX_PAGE_BYTES = 32768, /* that LMDB uses on any system */
     TREE_PAGES = 32,
     MAX_DEFERRING_RUNS = 16384, /* with far more, LMDB writes pages before the commit */
     COMMITS_PER_READER_CHECK = 256
@@ -21,7 +19,7 @@ enum {
 #define MAP_BYTES ((size_t)1 << 38) /* address space only */
 #define GROWTH_BYTES (8 * KQ_MIB)
 #define SMALL_COMMIT_BYTES (KQ_MIB / 16)
-#define LARGE_COMMIT_BYTES (2 * KQ_MIB)
+#define LARGE_COMMIT_BYTES (KQ_MIB / 2)
 #define LARGE_RUN_BYTES (KQ_MIB / 4)
 #define PAVING_BYTES (KQ_MIB / 2)
 #define FOLIO_BYTES (2 * KQ_MIB) /* the page cache frees only whole ones, of up to this size */
@@ -162,7 +160,7 @@ static bool ask_to_copy(kq_segment *segment, query *asked, kq_error *err)
     }
     if (!ask(segment, copy_run, asked, err))
         return false;
-    if (asked->size > 0 && asked->run.extent.size >= MAX_PAGE_BYTES)
+    if (asked->size > 0 && asked->run.extent.size >= KQ_MAX_PAGE_BYTES)
         recent[segment->found_count++ % KQ_RECENT_RUNS] = asked->run;
     return true;
 }
@@ -242,7 +240,7 @@ static size_t footprint(const kq_run *runs, size_t count)
 {
     size_t size_bytes = 0;
     for (size_t i = 0; i < count; i++)
-        size_bytes += MIN(runs[i].extent.size + 2 * PAGE_BYTES, 3 * runs[i].extent.size + 64);
+        size_bytes += MIN(runs[i].extent.size + 2 * KQ_PAGE_BYTES, 3 * runs[i].extent.size + 64);
     return size_bytes;
 }
 
@@ -250,7 +248,7 @@ static size_t footprint(const kq_run *runs, size_t count)
  * point where nothing is lost. */
 static bool reserve(kq_segment *segment, size_t used_bytes, size_t added_bytes, kq_error *err)
 {
-    size_t needed_bytes = added_bytes + TREE_PAGES * PAGE_BYTES;
+    size_t needed_bytes = added_bytes + TREE_PAGES * KQ_PAGE_BYTES;
     if (used_bytes + needed_bytes <= segment->reserved_bytes)
         return true;
     size_t ample_bytes = needed_bytes + MIN(used_bytes / 8, GROWTH_BYTES);
@@ -266,16 +264,12 @@ static bool reserve(kq_segment *segment, size_t used_bytes, size_t added_bytes, 
  * cache, which would take longer than the disk; a disk that refuses that goes unpaved. */
 static bool pave(kq_segment *segment, size_t used_bytes, kq_error *err)
 {
-    static _Alignas(PAGE_BYTES) char zeros[PAVING_BYTES];
-    int fd = segment->file.fd;
-    size_t size = MIN(segment->reserved_bytes - used_bytes, sizeof zeros) / PAGE_BYTES * PAGE_BYTES;
-    segment->paved_bytes = used_bytes + size;
-    if (fcntl(fd, F_SETFL, O_DIRECT) != 0)
-        return true;
-    bool ok = pwrite(fd, zeros, size, (off_t)used_bytes) >= 0 || errno == EINVAL ||
-              kq_fail_errno(err, "%s", segment->path);
-    fcntl(fd, F_SETFL, 0);
-    return ok;
+    static _Alignas(KQ_PAGE_BYTES) char zeros[PAVING_BYTES];
+    size_t room_bytes = (segment->reserved_bytes - used_bytes) / KQ_PAGE_BYTES * KQ_PAGE_BYTES;
+    struct iovec paving = {zeros, MIN(room_bytes, sizeof zeros)};
+    segment->paved_bytes = used_bytes + paving.iov_len;
+    return kq_write_direct(segment->file.fd, &paving, 1, (off_t)used_bytes) >= 0 ||
+           errno == EINVAL || kq_fail_errno(err, "%s", segment->path);
 }
 
 typedef struct {
@@ -318,32 +312,18 @@ static int commit_transaction(void *txn)
 
 /* Only the newest pages stay in the page cache. Fresh memory for each commit costs more than the
  * write itself, and would push out everything else that the host has cached. */
-static void *release_cache(void *data)
+static void release_cache(kq_segment *segment)
 {
-    kq_segment *segment = data;
     size_t used_bytes = kq_lmdb_used_bytes(&segment->file);
     if (used_bytes < segment->released_bytes + 2 * FOLIO_BYTES)
-        return NULL;
+        return;
     size_t end = (used_bytes / FOLIO_BYTES - 1) * FOLIO_BYTES;
     posix_fadvise(segment->file.fd, (off_t)segment->released_bytes,
                   (off_t)(end - segment->released_bytes), POSIX_FADV_DONTNEED);
     segment->released_bytes = end;
-    return NULL;
 }
 
-/* All that can be done beside the writing is, so that the disk has the least time to idle. */
-static int commit_large(kq_segment *segment, MDB_txn *txn)
-{
-    kq_writeback *writeback =
-        kq_writeback_start(segment->file.fd, kq_lmdb_used_bytes(&segment->file));
-    GThread *releaser = g_thread_try_new("kernq-release", release_cache, segment, NULL);
-    int code = kq_lmdb_guard(commit_transaction, txn);
-    kq_writeback_stop(writeback);
-    g_clear_pointer(&releaser, g_thread_join);
-    return code;
-}
-
-static int commit_runs(kq_segment *segment, const kq_run *runs, size_t count, bool is_large)
+static int commit_runs(kq_segment *segment, const kq_run *runs, size_t count)
 {
     g_autofree kq_copy *copies = g_new(kq_copy, count);
     batch writing = {segment, runs, count, .copies = copies};
@@ -351,10 +331,16 @@ static int commit_runs(kq_segment *segment, const kq_run *runs, size_t count, bo
     if (code != MDB_SUCCESS)
         return code;
     kq_copy_together(copies, writing.copy_count);
-    if (is_large)
-        return commit_large(segment, writing.txn);
     release_cache(segment);
     return kq_lmdb_guard(commit_transaction, writing.txn);
+}
+
+static int commit_staged(kq_segment *segment, const kq_run *runs, size_t count)
+{
+    kq_staging_begin();
+    int code = commit_runs(segment, runs, count);
+    kq_staging_end();
+    return code;
 }
 
 bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq_error *err)
@@ -366,7 +352,8 @@ bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq
     if (!reserve(segment, used_bytes, added_bytes, err) ||
         (paves && !pave(segment, used_bytes, err)))
         return false;
-    int code = commit_runs(segment, runs, count, added_bytes >= LARGE_COMMIT_BYTES);
+    int code = added_bytes >= LARGE_COMMIT_BYTES ? commit_staged(segment, runs, count)
+                                                 : commit_runs(segment, runs, count);
     if (code == ENOSPC) /* as from a sync, after which nothing may be tried again */
         return kq_fail(err, KQ_ERR_IO, "%s: %s", segment->path, g_strerror(code));
     if (!kq_lmdb_check(code, segment->path, err))

@@ -39,7 +39,7 @@ $(STANDALONE)/bin/kernq: $(INSTALL_SOURCES) tools/scripts/bundle-libraries
 	@echo "  PACK  $(STANDALONE)"
 	@rm -rf $(STANDALONE)
 	@$(call install_into,$(STANDALONE))
-	@tools/scripts/bundle-libraries $(STANDALONE)
+	@tools/scripts/bundle-libraries $(STANDALONE) $(LMDB)
 
 $(BUILD)/kernq.tar.gz: $(STANDALONE)/bin/kernq
 	@tar -C $(BUILD)/dist --owner=0 --group=0 -czf $@ kernq

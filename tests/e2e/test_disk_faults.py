@@ -26,6 +26,8 @@ class BrokerDied(Exception):
 class Trial:
     """One broker on a faulty disk, and all that it acknowledged."""
 
+    LARGE = 140_000  # elements, whose commit goes past the page cache
+
     def __init__(self, queue, endpoint, **faults):
         self.queue = queue
         self.shadow = queue.scratch / "shadow"
@@ -66,7 +68,7 @@ class Trial:
             raise BrokerDied
         for definition in definitions:
             self.ask("add_pipeline", definition=definition)
-        old = self.run("scale", [job({"x": numpy.ones(2000, "float32")})])
+        old = self.run("scale", [job({"x": numpy.ones(self.LARGE, "float32")})])
         self.run("total", [job({"x": 1}, stream="s")] * 2)
         self.remove("prune", old, "pruned", age_ms=0)
         secret = self.run("scale", [job({"x": numpy.zeros(2, "float32")})])

@@ -151,10 +151,6 @@ static bool write_through(int fd, const void *buf, size_t n, off_t offset)
 
 EXPORT ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
-    if ((fcntl(fd, F_GETFL) & O_DIRECT) && is_chosen("direct", 1)) {
-        errno = EINVAL;
-        return -1;
-    }
     if (!may_write(fd) ||
         (is_watched(fd) && (fcntl(fd, F_GETFL) & O_DSYNC) && !write_through(fd, buf, n, offset)))
         return -1;
@@ -169,4 +165,13 @@ EXPORT ssize_t write(int fd, const void *buf, size_t n)
 EXPORT ssize_t writev(int fd, const struct iovec *iovec, int count)
 {
     return may_write(fd) ? syscall(SYS_writev, fd, iovec, count) : -1;
+}
+
+EXPORT ssize_t pwritev2(int fd, const struct iovec *iodev, int count, off_t offset, int flags)
+{
+    if ((fcntl(fd, F_GETFL) & O_DIRECT) && is_chosen("direct", 1)) {
+        errno = EINVAL;
+        return -1;
+    }
+    return may_write(fd) ? syscall(SYS_pwritev2, fd, iodev, count, offset, 0L, flags) : -1;
 }
