@@ -58,7 +58,7 @@ INSTALL_PACKAGES := tools/scripts/install-packages
 
 .PHONY: libraries
 libraries:
-	@pkg-config --print-errors --exists $(PACKAGES) openblas kissfft-float || \
+	@pkg-config --print-errors --exists $(PACKAGES) openblas kissfft-float && test -f $(LMDB) || \
 		{ echo 'Libraries are missing: `make deps` installs them.'; exit 1; }
 
 $(BUILD)/obj/%.o: %.c | libraries
@@ -80,11 +80,13 @@ $(BUILD)/lib/worker.a: $(call objects_of,$(wildcard worker/*.c))
 CLIENT_OBJECTS := $(call objects_of,$(wildcard client/*.c))
 $(BUILD)/lib/client.a: $(CLIENT_OBJECTS)
 
-# The system's LMDB, with three of its calls turned to journal/staging.c.
+# The system's LMDB, with three of its calls turned to journal/staging.c. Code for link-time
+# optimization is dropped, since it would still make the old calls.
 $(BUILD)/obj/lmdb/mdb.o: $(wildcard $(LMDB)) | libraries
 	@mkdir -p $(@D)
 	@$(AR) p $(LMDB) mdb.o >$@
-	@objcopy $(foreach name,malloc free writev,--redefine-sym $(name)=kq_lmdb_$(name)) $@
+	@objcopy --remove-section '.gnu.*lto_*' \
+		$(foreach name,malloc free writev,--redefine-sym $(name)=kq_lmdb_$(name)) $@
 
 # The soname's number rises with each release that breaks the ABI.
 VERSION := $(shell sed -n 's/^.define KERNQ_VERSION "\(.*\)"/\1/p' client/kernq.h)

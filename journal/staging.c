@@ -12,7 +12,7 @@
 
 /* It is filled from the start, and is empty again once all on it has been freed. */
 static struct {
-    GMutex lock;
+    atomic_bool is_taken;
     char *_Atomic start; /* NULL until it is needed */
     size_t used_bytes;
     atomic_size_t live_count;
@@ -20,33 +20,36 @@ static struct {
 
 static _Thread_local bool has_stage;
 
-static void set_up_stage(void)
+static bool set_up_stage(void)
 {
     void *start = mmap(NULL, KQ_STAGE_BYTES, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
-        g_error("out of memory");
+        return false;
     madvise(start, KQ_STAGE_BYTES, MADV_HUGEPAGE);
     stage.start = start;
+    return true;
 }
 
 void kq_staging_begin(void)
 {
-    g_mutex_lock(&stage.lock);
-    if (!stage.start)
-        set_up_stage();
-    has_stage = true;
+    if (atomic_exchange(&stage.is_taken, true))
+        return;
+    has_stage = stage.start || set_up_stage();
+    stage.is_taken = has_stage;
 }
 
 void kq_staging_end(void)
 {
+    if (!has_stage)
+        return;
     if (stage.live_count == 0) {
         if (stage.used_bytes > KEPT_BYTES)
             madvise(stage.start + KEPT_BYTES, KQ_STAGE_BYTES - KEPT_BYTES, MADV_DONTNEED);
         stage.used_bytes = 0;
     }
     has_stage = false;
-    g_mutex_unlock(&stage.lock);
+    stage.is_taken = false;
 }
 
 /* ---- Memory ---- */

@@ -10,7 +10,8 @@
 #define KQ_STAGE_BYTES (320 * KQ_MIB) /* what does not fit goes through the page cache */
 
 /* Between these, the large values of this thread's transaction lie on a stage of huge pages, and go
- * from there to the disk. One thread has the stage at a time, and others wait. */
+ * from there to the disk. They take the usual way while another thread has the stage. So does one
+ * that LMDB writes by itself, which is too little to gain from it. */
 void kq_staging_begin(void);
 void kq_staging_end(void);
 

@@ -28,7 +28,7 @@ class Trial:
 
     LARGE = 140_000  # elements, whose commit goes past the page cache
 
-    def __init__(self, queue, endpoint, **faults):
+    def __init__(self, queue, endpoint, segment_bytes=1, **faults):
         self.queue = queue
         self.shadow = queue.scratch / "shadow"
         self.shadow.mkdir()
@@ -36,7 +36,8 @@ class Trial:
         queue.endpoint = endpoint
         settings = {f"FAULTY_DISK_{name.upper()}": str(value) for name, value in faults.items()}
         preload = {"LD_PRELOAD": str(FAULTY_DISK), "FAULTY_DISK_SHADOW": str(self.shadow)}
-        options = ("--listen", endpoint, "--segment-bytes", 1, "--heartbeat-ms", 10, "--quiet")
+        options = ("--listen", endpoint, "--heartbeat-ms", 10, "--quiet")
+        options += ("--segment-bytes", segment_bytes)
         environment = {**queue.environment, **preload, **settings}
         self.broker = queue.spawn("broker", *options, env=environment, stderr=subprocess.DEVNULL)
         self.wire = queue.connect()
@@ -131,6 +132,29 @@ def test_nothing_acknowledged_is_lost_whichever_call_fails(folder, fault):
             break
         shutil.rmtree(scratch)
     assert number > 20 and list(trial.gone.values()) == ["pruned", "erased"]
+
+
+@needs_faulty_disk
+@pytest.mark.parametrize("fault", ["write", "sync", "cut"])
+@pytest.mark.parametrize("number", [120, 121])
+def test_nothing_acknowledged_is_lost_when_a_lone_commit_fails(folder, fault, number):
+    """After a few quick ones, the core's own thread writes them."""
+    endpoint = f"ipc://{folder.scratch}/shared.sock"
+    trial = Trial(Queue(folder.scratch), endpoint, segment_bytes="1G", fail=f"{fault}:{number}")
+    trial.broker.stdout.readline()
+    acknowledged = set()
+    with pytest.raises(BrokerDied):
+        for name in map(str, range(number)):
+            trial.ask("set_queue", queue=name, weight=2)
+            acknowledged.add(name)
+    trial.cut_power(trial.queue.dir.stat().st_ino, folder.scratch / "after")
+    trial.queue.close()
+    assert trial.was_struck and len(acknowledged) > 10
+
+    folder.dir = folder.scratch / "after"
+    folder.start_broker("--dir", folder.dir, "--listen", endpoint)
+    queues = folder.connect(endpoint).ask("status")["queues"]
+    assert acknowledged <= {queue["name"] for queue in queues}
 
 
 @needs_faulty_disk
