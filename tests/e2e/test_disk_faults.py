@@ -92,6 +92,14 @@ class Trial:
                 (path / name).touch(0o600)
                 (path / name).write_bytes(data.read_bytes() if data.exists() else b"")
 
+    def restart_after_power_cut(self, folder):
+        """Gives a connection to a sound broker on what would have been left."""
+        folder.dir = folder.scratch / "after"
+        self.cut_power(self.queue.dir.stat().st_ino, folder.dir)
+        self.queue.close()
+        folder.start_broker("--dir", folder.dir, "--listen", self.queue.endpoint)
+        return folder.connect(self.queue.endpoint)
+
     def check_survivor(self, path):
         arguments = ("--dir", path, "--listen", self.queue.endpoint, "--heartbeat-ms", 10)
         broker = self.queue.start_broker(*arguments, "--quiet")
@@ -147,13 +155,9 @@ def test_nothing_acknowledged_is_lost_when_a_lone_commit_fails(folder, fault, nu
         for name in map(str, range(number)):
             trial.ask("set_queue", queue=name, weight=2)
             acknowledged.add(name)
-    trial.cut_power(trial.queue.dir.stat().st_ino, folder.scratch / "after")
-    trial.queue.close()
     assert trial.was_struck and len(acknowledged) > 10
 
-    folder.dir = folder.scratch / "after"
-    folder.start_broker("--dir", folder.dir, "--listen", endpoint)
-    queues = folder.connect(endpoint).ask("status")["queues"]
+    queues = trial.restart_after_power_cut(folder).ask("status")["queues"]
     assert acknowledged <= {queue["name"] for queue in queues}
 
 
@@ -175,13 +179,9 @@ def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, numbe
     while trial.wire.socket.poll(100):
         reply = trial.wire.receive()
         accepted.update(zip(reply["ids"], inputs[reply["ref"]], strict=True))
-    trial.cut_power(trial.queue.dir.stat().st_ino, folder.scratch / "after")
-    trial.queue.close()
     assert 0 < len(accepted) < 1280
 
-    folder.dir = folder.scratch / "after"
-    folder.start_broker("--dir", folder.dir, "--listen", endpoint)
-    wire = folder.connect(endpoint)
+    wire = trial.restart_after_power_cut(folder)
     for id, x in accepted.items():
         assert numpy.array_equal(array_of(wire.ask("inputs", id=id)["inputs"]["x"]), x)
 
