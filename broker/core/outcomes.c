@@ -47,13 +47,13 @@ static void strike(kq_core *core, uint64_t worker_id)
     }
 }
 
-void kq_job_conclude(kq_core *core, kq_job *job, kq_finished_event *finished)
+void kq_job_conclude(kq_core *core, kq_job *job, kq_event *event)
 {
     kq_worker *worker = job->lease->worker;
-    kq_event event = {.finished = *finished};
-    event.finished.attempts = kq_job_attempts(job) + 1;
-    event.finished.lease = job->lease->event;
-    event.finished.platform = kq_worker_fit(core, worker, job->form->version)->platform;
+    kq_finished_event *finished = &event->finished;
+    finished->attempts = kq_job_attempts(job) + 1;
+    finished->lease = job->lease->event;
+    finished->platform = kq_worker_fit(core, worker, job->form->version)->platform;
     if (finished->status == KQ_DONE) {
         if (job->extra && job->extra->avoid && job->extra->avoid != worker->id)
             strike(core, job->extra->avoid);
@@ -62,7 +62,7 @@ void kq_job_conclude(kq_core *core, kq_job *job, kq_finished_event *finished)
     }
     kq_histogram_add(&core->meters.latency_us, core->now_us - job->accepted_us);
     kq_job_leave_lease(job);
-    emit_finished(core, job, &event);
+    emit_finished(core, job, event);
 }
 
 static kq_returned_event return_of(const kq_job *job)

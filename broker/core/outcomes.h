@@ -7,7 +7,7 @@
 void kq_job_end(kq_core *core, kq_job *job, kq_status status, const char *error);
 
 /* The outcome of a leased job's attempt. The caller sets the status and what comes with it. */
-void kq_job_conclude(kq_core *core, kq_job *job, kq_finished_event *finished);
+void kq_job_conclude(kq_core *core, kq_job *job, kq_event *event);
 
 /* Back to the queue, through no fault of its own. */
 void kq_job_requeue(kq_core *core, kq_job *job);

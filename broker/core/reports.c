@@ -24,7 +24,7 @@ typedef struct {
 
 static void record_failure(kq_core *core, kq_job *job, const char *error)
 {
-    kq_job_conclude(core, job, &(kq_finished_event){.status = KQ_FAILED, .error = kq_text(error)});
+    kq_job_conclude(core, job, &(kq_event){.finished = {.status = KQ_FAILED, .error = kq_text(error)}});
 }
 
 static bool record_success(kq_core *core, kq_job *job, const answer *got)
@@ -36,18 +36,18 @@ static bool record_success(kq_core *core, kq_job *job, const answer *got)
         kq_job_doom(core, job, g_strdup(err.message));
         return false;
     }
-    kq_finished_event finished = {.status = KQ_DONE,
-                                  .outputs = kq_journal_store(core->journal, got->outputs),
-                                  .device_ns = got->device_ns};
+    kq_event event = {.finished = {.status = KQ_DONE, .device_ns = got->device_ns}};
+    kq_finished_event *finished = &event.finished;
+    finished->outputs = kq_journal_store(core->journal, got->outputs);
     if (job->has_links)
-        finished.links = kq_buffer_bytes(links);
+        finished->links = kq_buffer_bytes(links);
     if (job->stream) {
-        finished.position = job->stream->record.position + 1;
-        finished.state_before = got->report.state_before;
-        finished.state_after = got->report.state_after;
-        finished.previous_step = job->stream->record.last_step;
+        finished->position = job->stream->record.position + 1;
+        finished->state_before = got->report.state_before;
+        finished->state_after = got->report.state_after;
+        finished->previous_step = job->stream->record.last_step;
     }
-    kq_job_conclude(core, job, &finished);
+    kq_job_conclude(core, job, &event);
     return true;
 }
 
