@@ -30,7 +30,7 @@ KQ_CFLAGS := -std=gnu11 -fPIC -fvisibility=hidden -pthread -ffp-contract=off \
 	-Wno-missing-field-initializers
 KQ_LDFLAGS := -pthread -Wl,--as-needed
 LMDB := $(shell pkg-config --variable=libdir lmdb 2>/dev/null)/liblmdb.a
-KQ_LIBS := $(patsubst -llmdb,-l:liblmdb.a,$(call package_libs,$(PACKAGES))) -lm -ldl
+KQ_LIBS := $(patsubst -llmdb,-l:liblmdb.a,$(call package_libs,$(PACKAGES))) -laio -lm -ldl
 
 ifdef SANITIZE
 KQ_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -49,7 +49,7 @@ LINK = $(CC) $(KQ_LDFLAGS) $(LDFLAGS)
 BUILD_DEPS := gcc libc6-dev pkg-config liblmdb-dev libzmq3-dev libmsgpack-dev libglib2.0-dev \
 	libjansson-dev libxxhash-dev libsodium-dev libopenblas-serial-dev libkissfft-dev python3 \
 	libevent-dev libncurses-dev libsndfile1-dev libprotobuf-c-dev protobuf-c-compiler \
-	libturbojpeg0-dev libpng-dev
+	libturbojpeg0-dev libpng-dev libaio-dev
 TEST_DEPS := libcmocka-dev python3-pytest python3-zmq python3-msgpack python3-numpy tmux \
 	iproute2 nftables python3-aiohttp python3-venv
 DIST_DEPS := patchelf python3-dev python3-pip python3-setuptools python3-wheel
@@ -58,7 +58,8 @@ INSTALL_PACKAGES := tools/scripts/install-packages
 
 .PHONY: libraries
 libraries:
-	@pkg-config --print-errors --exists $(PACKAGES) openblas kissfft-float && test -f $(LMDB) || \
+	@pkg-config --print-errors --exists $(PACKAGES) openblas kissfft-float && test -f $(LMDB) && \
+		$(CC) -E -include libaio.h -x c /dev/null >/dev/null || \
 		{ echo 'Libraries are missing: `make deps` installs them.'; exit 1; }
 
 $(BUILD)/obj/%.o: %.c | libraries
@@ -80,13 +81,14 @@ $(BUILD)/lib/worker.a: $(call objects_of,$(wildcard worker/*.c))
 CLIENT_OBJECTS := $(call objects_of,$(wildcard client/*.c))
 $(BUILD)/lib/client.a: $(CLIENT_OBJECTS)
 
-# The system's LMDB, with three of its calls turned to journal/staging.c. Code for link-time
-# optimization is dropped, since it would still make the old calls.
-$(BUILD)/obj/lmdb/mdb.o: $(wildcard $(LMDB)) | libraries
+# The system's LMDB, with its writes turned to journal/deferral.c; one that makes other kinds fails to
+# link. Code for link-time optimization is dropped, since it would still make the old calls.
+LMDB_WRITES := writev pwrite pwrite64 pwritev pwritev64 pwritev2 pwritev64v2
+$(BUILD)/obj/lmdb/mdb.o: $(wildcard $(LMDB)) Makefile | libraries
 	@mkdir -p $(@D)
 	@$(AR) p $(LMDB) mdb.o >$@
 	@objcopy --remove-section '.gnu.*lto_*' \
-		$(foreach name,malloc free writev,--redefine-sym $(name)=kq_lmdb_$(name)) $@
+		$(foreach name,$(LMDB_WRITES),--redefine-sym $(name)=kq_lmdb_$(name)) $@
 
 # The soname's number rises with each release that breaks the ABI.
 VERSION := $(shell sed -n 's/^.define KERNQ_VERSION "\(.*\)"/\1/p' client/kernq.h)

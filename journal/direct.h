@@ -1,13 +1,14 @@
-/* Writes that go past the page cache. */
+/* A disk takes large writes fastest past the page cache, from huge pages, and many at a time. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/uio.h>
 
 enum {
-    KQ_PAGE_BYTES = 4096,
-    KQ_FILE_POSITION = -1 /* as an offset */
+    KQ_PAGE_BYTES = 4096
 };
 
-/* As pwritev, for whole pages in memory and in the file. No other thread may write through `fd`
- * meanwhile. EINVAL means that the disk or file system does not take such writes. */
-ssize_t kq_write_direct(int fd, const struct iovec *parts, int count, off_t offset);
+/* Writes the parts, which may lie anywhere in memory and come to `size` bytes, to whole pages of
+ * the file. No other thread may write through `fd` meanwhile. Sets errno; EINVAL means that the
+ * disk, the file system or the kernel does not take such writes. */
+bool kq_write_direct(int fd, const struct iovec *parts, size_t size, off_t offset);

@@ -5,14 +5,12 @@
 
 #include "common/digest.h"
 #include "common/limits.h"
-#include "journal/copies.h"
+#include "journal/deferral.h"
 #include "journal/direct.h"
-#include "journal/staging.h"
 
 enum {
     KEY_BYTES = 9,
     TREE_PAGES = 32,
-    MAX_DEFERRING_RUNS = 16384, /* with far more, LMDB writes pages before the commit */
     COMMITS_PER_READER_CHECK = 256
 };
 
@@ -20,7 +18,6 @@ enum {
 #define GROWTH_BYTES (8 * KQ_MIB)
 #define SMALL_COMMIT_BYTES (KQ_MIB / 16)
 #define LARGE_COMMIT_BYTES (KQ_MIB / 2)
-#define LARGE_RUN_BYTES (KQ_MIB / 4)
 #define PAVING_BYTES (KQ_MIB / 2)
 #define FOLIO_BYTES (2 * KQ_MIB) /* the page cache frees only whole ones, of up to this size */
 
@@ -264,11 +261,11 @@ static bool reserve(kq_segment *segment, size_t used_bytes, size_t added_bytes, 
  * cache, which would take longer than the disk; a disk that refuses that goes unpaved. */
 static bool pave(kq_segment *segment, size_t used_bytes, kq_error *err)
 {
-    static _Alignas(KQ_PAGE_BYTES) char zeros[PAVING_BYTES];
+    static char zeros[PAVING_BYTES];
     size_t room_bytes = (segment->reserved_bytes - used_bytes) / KQ_PAGE_BYTES * KQ_PAGE_BYTES;
     struct iovec paving = {zeros, MIN(room_bytes, sizeof zeros)};
     segment->paved_bytes = used_bytes + paving.iov_len;
-    return kq_write_direct(segment->file.fd, &paving, 1, (off_t)used_bytes) >= 0 ||
+    return kq_write_direct(segment->file.fd, &paving, paving.iov_len, (off_t)used_bytes) ||
            errno == EINVAL || kq_fail_errno(err, "%s", segment->path);
 }
 
@@ -276,9 +273,8 @@ typedef struct {
     kq_segment *segment;
     const kq_run *runs;
     size_t count;
+    size_t deferred_bytes; /* the least that a run must have for its copy to be deferred */
     MDB_txn *txn;
-    kq_copy *copies; /* of the large runs, which have pages of their own that do not move */
-    size_t copy_count;
 } batch;
 
 static int put_run(batch *writing, const kq_run *run)
@@ -286,11 +282,11 @@ static int put_run(batch *writing, const kq_run *run)
     uint8_t bytes[KEY_BYTES];
     MDB_val key = make_key(bytes, run->extent.address, run->extent.kind);
     MDB_val value = {run->extent.size, (void *)run->data};
-    bool defers = run->extent.size >= LARGE_RUN_BYTES && writing->count <= MAX_DEFERRING_RUNS;
+    bool defers = run->extent.size >= writing->deferred_bytes;
     int code = mdb_put(writing->txn, writing->segment->file.dbi, &key, &value,
                        MDB_APPEND | (defers ? MDB_RESERVE : 0));
-    if (defers)
-        writing->copies[writing->copy_count++] = (kq_copy){value.mv_data, run->data, value.mv_size};
+    if (defers && code == MDB_SUCCESS)
+        kq_defer_copy(value.mv_data, (kq_bytes){run->data, run->extent.size});
     return code;
 }
 
@@ -323,23 +319,18 @@ static void release_cache(kq_segment *segment)
     segment->released_bytes = end;
 }
 
-static int commit_runs(kq_segment *segment, const kq_run *runs, size_t count)
+/* A leaf must have room for two values, so one of half a page or more gets pages of its own. */
+static int commit_runs(kq_segment *segment, const kq_run *runs, size_t count, bool defers)
 {
-    g_autofree kq_copy *copies = g_new(kq_copy, count);
-    batch writing = {segment, runs, count, .copies = copies};
+    MDB_stat stat;
+    mdb_env_stat(segment->file.env, &stat);
+    batch writing = {segment, runs, count, defers ? stat.ms_psize / 2 : SIZE_MAX};
     int code = kq_lmdb_guard(fill_transaction, &writing);
-    if (code != MDB_SUCCESS)
-        return code;
-    kq_copy_together(copies, writing.copy_count);
-    release_cache(segment);
-    return kq_lmdb_guard(commit_transaction, writing.txn);
-}
-
-static int commit_staged(kq_segment *segment, const kq_run *runs, size_t count)
-{
-    kq_staging_begin();
-    int code = commit_runs(segment, runs, count);
-    kq_staging_end();
+    if (code == MDB_SUCCESS) {
+        release_cache(segment);
+        code = kq_lmdb_guard(commit_transaction, writing.txn);
+    }
+    kq_drop_deferred_copies();
     return code;
 }
 
@@ -352,8 +343,7 @@ bool kq_segment_append(kq_segment *segment, const kq_run *runs, size_t count, kq
     if (!reserve(segment, used_bytes, added_bytes, err) ||
         (paves && !pave(segment, used_bytes, err)))
         return false;
-    int code = added_bytes >= LARGE_COMMIT_BYTES ? commit_staged(segment, runs, count)
-                                                 : commit_runs(segment, runs, count);
+    int code = commit_runs(segment, runs, count, added_bytes >= LARGE_COMMIT_BYTES);
     if (code == ENOSPC) /* as from a sync, after which nothing may be tried again */
         return kq_fail(err, KQ_ERR_IO, "%s: %s", segment->path, g_strerror(code));
     if (!kq_lmdb_check(code, segment->path, err))

@@ -57,7 +57,7 @@ MAKE_THREADED = $(MAKE) BUILD=$(THREADED) SANITIZE=thread CFLAGS='-O1 -g'
 ANNOTATIONS := tests/threads/annotations.c
 ANNOTATED = $(shell sed -n 's/^WRAP.[^,]*, \([a-z_]*\),.*/\1/p' $(ANNOTATIONS))
 THREADED_PROGRAMS := $(patsubst %.c,$(THREADED)/%, \
-	$(wildcard tests/client/test_*.c) tests/journal/test_digester.c tests/journal/test_staging.c)
+	$(wildcard tests/client/test_*.c) tests/journal/test_digester.c tests/journal/test_deferral.c)
 THREADED_SUITES ?= stacked keys roles streams workers monitoring replay bench retention cli_bulk
 TSAN_OPTIONS := suppressions=$(CURDIR)/tests/threads/suppressions.txt log_path=$(THREADED)/report
 

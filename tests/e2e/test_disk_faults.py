@@ -19,14 +19,16 @@ FAULTY_DISK = KERNQ.parent / "tests/e2e/libfaultydisk.so"
 needs_faulty_disk = pytest.mark.skipif(not FAULTY_DISK.exists(), reason=f"needs {FAULTY_DISK}")
 
 
+LARGE = 140_000  # elements, whose commit goes past the page cache in one write
+HUGE = 600_000  # and in several
+
+
 class BrokerDied(Exception):
     pass
 
 
 class Trial:
     """One broker on a faulty disk, and all that it acknowledged."""
-
-    LARGE = 140_000  # elements, whose commit goes past the page cache
 
     def __init__(self, queue, endpoint, segment_bytes=1, **faults):
         self.queue = queue
@@ -64,12 +66,12 @@ class Trial:
         self.ask(op, **fields)
         self.gone.update(dict.fromkeys(ids, status))
 
-    def play(self, definitions):
+    def play(self, definitions, size=LARGE):
         if not self.broker.stdout.readline():
             raise BrokerDied
         for definition in definitions:
             self.ask("add_pipeline", definition=definition)
-        old = self.run("scale", [job({"x": numpy.ones(self.LARGE, "float32")})])
+        old = self.run("scale", [job({"x": numpy.ones(size, "float32")})])
         self.run("total", [job({"x": 1}, stream="s")] * 2)
         self.remove("prune", old, "pruned", age_ms=0)
         secret = self.run("scale", [job({"x": numpy.zeros(2, "float32")})])
@@ -162,11 +164,11 @@ def test_nothing_acknowledged_is_lost_when_a_lone_commit_fails(folder, fault, nu
 
 
 @needs_faulty_disk
-@pytest.mark.parametrize("number", range(38, 54, 3))
-def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, number):
+@pytest.mark.parametrize("fault", ["cut:38", "cut:41", "cut:47", "cut:50", "short:30", "short:33"])
+def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, fault):
     """Slow syncs let the requests, each a commit of its own, queue up."""
     endpoint = f"ipc://{folder.scratch}/shared.sock"
-    trial = Trial(Queue(folder.scratch), endpoint, delay_ms=10, fail=f"cut:{number}")
+    trial = Trial(Queue(folder.scratch), endpoint, delay_ms=10, fail=fault)
     trial.broker.stdout.readline()
     trial.ask("add_pipeline", definition=json.dumps(SCALE))
     inputs = numpy.arange(128 * 10 * 60_000, dtype="float32").reshape(128, 10, -1)
@@ -174,7 +176,7 @@ def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, numbe
     for ref, data in enumerate(inputs):
         head = {"op": "submit", "ref": ref, "pipeline": "scale", "like": like, "jobs": [{}] * 10}
         trial.wire.socket.send_multipart([msgpack.packb(head), data])
-    assert trial.broker.wait(DEADLINE_S) == -signal.SIGKILL
+    assert trial.broker.wait(DEADLINE_S) == (-signal.SIGKILL if "cut" in fault else 1)
     accepted = {}
     while trial.wire.socket.poll(100):
         reply = trial.wire.receive()
@@ -196,10 +198,11 @@ def test_no_reply_comes_before_a_slow_sync_has_ended(folder):
 
 
 @needs_faulty_disk
-def test_a_disk_that_refuses_direct_writes_loses_nothing(folder):
-    trial = Trial(folder, folder.endpoint, fail="direct:1")
+@pytest.mark.parametrize("what, size", [("direct", LARGE), ("direct", HUGE), ("queue", HUGE)])
+def test_a_host_that_refuses_direct_writes_loses_nothing(folder, what, size):
+    trial = Trial(folder, folder.endpoint, fail=f"{what}:1")
     folder.start_worker("--quiet", device="cpu", wait=False)
-    trial.play([json.dumps(SCALE), json.dumps(TOTAL)])
+    trial.play([json.dumps(SCALE), json.dumps(TOTAL)], size)
     kill(trial.broker)
     if not trial.was_struck:
         pytest.skip("needs a file system with O_DIRECT")

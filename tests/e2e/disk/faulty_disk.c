@@ -1,8 +1,10 @@
 /* Preloaded into a broker, this stands between it and the files under KERNQ_DIR.
  *
  * FAULTY_DISK_FAIL=write:N or sync:N fails the Nth such call, and creates SHADOW/0.struck.
+ * FAULTY_DISK_FAIL=short:N has the Nth asynchronous write end with nothing written.
  * FAULTY_DISK_FAIL=cut:N kills the process in place of the Nth sync.
  * FAULTY_DISK_FAIL=direct:1 refuses writes with O_DIRECT, as for their alignment.
+ * FAULTY_DISK_FAIL=queue:1 refuses to set up asynchronous writes.
  * FAULTY_DISK_DELAY_MS slows each sync.
  * FAULTY_DISK_SHADOW names a folder that holds only what a power cut would leave: for each file
  * that was synced INODE.data, and for each folder that was synced INODE.names, with a line
@@ -10,6 +12,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libaio.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
@@ -151,6 +154,10 @@ static bool write_through(int fd, const void *buf, size_t n, off_t offset)
 
 EXPORT ssize_t pwrite(int fd, const void *buf, size_t n, off_t offset)
 {
+    if ((fcntl(fd, F_GETFL) & O_DIRECT) && is_chosen("direct", 1)) {
+        errno = EINVAL;
+        return -1;
+    }
     if (!may_write(fd) ||
         (is_watched(fd) && (fcntl(fd, F_GETFL) & O_DSYNC) && !write_through(fd, buf, n, offset)))
         return -1;
@@ -167,11 +174,28 @@ EXPORT ssize_t writev(int fd, const struct iovec *iovec, int count)
     return may_write(fd) ? syscall(SYS_writev, fd, iovec, count) : -1;
 }
 
-EXPORT ssize_t pwritev2(int fd, const struct iovec *iodev, int count, off_t offset, int flags)
+EXPORT ssize_t pwritev(int fd, const struct iovec *iovec, int count, off_t offset)
 {
-    if ((fcntl(fd, F_GETFL) & O_DIRECT) && is_chosen("direct", 1)) {
-        errno = EINVAL;
-        return -1;
-    }
-    return may_write(fd) ? syscall(SYS_pwritev2, fd, iodev, count, offset, 0L, flags) : -1;
+    return may_write(fd) ? syscall(SYS_pwritev, fd, iovec, count, offset, 0L) : -1;
+}
+
+EXPORT int io_setup(int maxevents, io_context_t *ctxp)
+{
+    if (is_chosen("queue", 1))
+        return -ENOSYS;
+    return syscall(SYS_io_setup, maxevents, ctxp) < 0 ? -errno : 0;
+}
+
+/* The kernel reads each request before it returns, and only later reports the fault. */
+EXPORT int io_submit(io_context_t ctx, long nr, struct iocb *ios[])
+{
+    static atomic_long count;
+    struct iocb asked = *ios[0];
+    if (is_chosen("direct", 1))
+        ios[0]->u.c.nbytes--;
+    if (is_chosen("short", ++count))
+        ios[0]->u.c.nbytes = 0;
+    long taken = syscall(SYS_io_submit, ctx, nr, ios);
+    *ios[0] = asked;
+    return taken < 0 ? -errno : (int)taken;
 }

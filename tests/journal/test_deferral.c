@@ -5,7 +5,6 @@
 
 #include "journal/direct.h"
 #include "journal/segment.h"
-#include "journal/staging.h"
 #include "tests/support/testing.h"
 
 enum {
@@ -102,11 +101,24 @@ static void commit_blocks(writer *self, size_t count)
     assert_ok(commit(self, &err), err);
 }
 
-static void a_commit_that_overflows_the_stage_comes_back_whole_and_so_does_the_next(void **state)
+/* LMDB holds 131,072 changed pages, and beyond that writes and frees some in mid-transaction. */
+static void a_commit_that_lmdb_writes_in_instalments_comes_back_whole(void **state)
 {
     writer self = open_writer(*state, 1);
-    commit_blocks(&self, KQ_STAGE_BYTES / KQ_BLOCK_BYTES + 8);
-    commit_blocks(&self, 4);
+    kq_error err;
+    for (int i = 0; i < 140000; i++)
+        add_run(&self, KQ_PAGE_BYTES / 2 + i % 128 - 32);
+    assert_ok(commit(&self, &err), err);
+    check_and_close(&self);
+}
+
+static void a_write_larger_than_the_stage_comes_back_whole(void **state)
+{
+    writer self = open_writer(*state, 1);
+    kq_error err;
+    for (int i = 0; i < 130; i++)
+        add_run(&self, KQ_BLOCK_BYTES);
+    assert_ok(commit(&self, &err), err);
     check_and_close(&self);
 }
 
@@ -124,15 +136,18 @@ static size_t cached_bytes(const kq_lmdb *file)
     return count * getpagesize();
 }
 
-static void a_large_commit_goes_past_the_page_cache(void **state)
+/* Reading a page of the tree back would bring in its neighbours too. */
+static void large_commits_go_past_the_page_cache_and_their_tree_does_not(void **state)
 {
     struct statfs disk;
     assert_int_equal(statfs(*state, &disk), 0);
     if (disk.f_type != EXT4_SUPER_MAGIC && disk.f_type != XFS_SUPER_MAGIC)
         skip();
     writer self = open_writer(*state, 1);
-    commit_blocks(&self, 2);
-    assert_in_range(cached_bytes(&self.segment->file), 1, KQ_BLOCK_BYTES / 4);
+    for (int round = 0; round < 12; round++) {
+        commit_blocks(&self, 9);
+        assert_in_range(cached_bytes(&self.segment->file), 1, KQ_BLOCK_BYTES / 4);
+    }
     check_and_close(&self);
 }
 
@@ -140,8 +155,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         folder_test(runs_of_all_sizes_come_back_whole_from_two_writers_at_once),
-        folder_test(a_commit_that_overflows_the_stage_comes_back_whole_and_so_does_the_next),
-        folder_test(a_large_commit_goes_past_the_page_cache),
+        folder_test(a_commit_that_lmdb_writes_in_instalments_comes_back_whole),
+        folder_test(a_write_larger_than_the_stage_comes_back_whole),
+        folder_test(large_commits_go_past_the_page_cache_and_their_tree_does_not),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
