@@ -30,7 +30,8 @@ KQ_CFLAGS := -std=gnu11 -fPIC -fvisibility=hidden -pthread -ffp-contract=off \
 	-Wno-missing-field-initializers
 KQ_LDFLAGS := -pthread -Wl,--as-needed
 LMDB := $(shell pkg-config --variable=libdir lmdb 2>/dev/null)/liblmdb.a
-KQ_LIBS := $(patsubst -llmdb,-l:liblmdb.a,$(call package_libs,$(PACKAGES))) -laio -lm -ldl
+LMDB_OBJECTS := $(BUILD)/obj/lmdb/mdb.o $(BUILD)/obj/lmdb/midl.o
+KQ_LIBS := $(filter-out -llmdb,$(call package_libs,$(PACKAGES))) -laio -lm -ldl
 
 ifdef SANITIZE
 KQ_CFLAGS += -fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer
@@ -75,18 +76,18 @@ $(BUILD)/lib/%.a:
 # One archive for each folder; `archives` lists them in link order.
 archives = $(patsubst %,$(BUILD)/lib/%.a,$(1))
 $(BUILD)/lib/common.a: $(call objects_of,$(wildcard common/*.c))
-$(BUILD)/lib/journal.a: $(call objects_of,$(wildcard journal/*.c)) $(BUILD)/obj/lmdb/mdb.o
+$(BUILD)/lib/journal.a: $(call objects_of,$(wildcard journal/*.c)) $(LMDB_OBJECTS)
 $(BUILD)/lib/broker.a: $(call objects_of,$(wildcard broker/*.c broker/*/*.c))
 $(BUILD)/lib/worker.a: $(call objects_of,$(wildcard worker/*.c))
 CLIENT_OBJECTS := $(call objects_of,$(wildcard client/*.c))
 $(BUILD)/lib/client.a: $(CLIENT_OBJECTS)
 
-# The system's LMDB, with its writes turned to journal/deferral.c; one that makes other kinds fails to
-# link. Code for link-time optimization is dropped, since it would still make the old calls.
-LMDB_WRITES := writev pwrite pwrite64 pwritev pwritev64 pwritev2 pwritev64v2
-$(BUILD)/obj/lmdb/mdb.o: $(wildcard $(LMDB)) Makefile | libraries
+# The system's LMDB, with its writes turned to journal/deferral.c; one that has the kinds which are
+# not there fails to link. Code for link-time optimization is dropped, as it would make the old calls.
+LMDB_WRITES := writev pwrite pwrite64 pwritev pwritev64
+$(LMDB_OBJECTS): $(wildcard $(LMDB)) Makefile | libraries
 	@mkdir -p $(@D)
-	@$(AR) p $(LMDB) mdb.o >$@
+	@$(AR) p $(LMDB) $(@F) >$@
 	@objcopy --remove-section '.gnu.*lto_*' \
 		$(foreach name,$(LMDB_WRITES),--redefine-sym $(name)=kq_lmdb_$(name)) $@
 

@@ -44,7 +44,7 @@ static const copy *copy_into(const struct iovec *part)
     return g_tree_search(copies, compare_to_part, part);
 }
 
-/* Adds what is to be written for the part. LMDB will free it, so its copy is then forgotten. */
+/* Adds what is to be written for the part. */
 static void resolve(const struct iovec *part, GArray *pieces)
 {
     const copy *deferred = copy_into(part);
@@ -58,7 +58,6 @@ static void resolve(const struct iovec *part, GArray *pieces)
                             {(void *)deferred->value.data, size},
                             {deferred->room + size, part->iov_len - head_bytes - size}};
     g_array_append_vals(pieces, three, G_N_ELEMENTS(three));
-    g_tree_remove(copies, deferred->room);
 }
 
 static size_t size_of(const struct iovec *parts, int count)
@@ -86,16 +85,30 @@ static bool write_stretch(int fd, const struct iovec *parts, int count, off_t of
     return written == (ssize_t)size;
 }
 
+static bool is_value(const struct iovec *part)
+{
+    return copy_into(part) != NULL;
+}
+
+/* LMDB frees what it has written, and may use that memory again. */
+static void forget_copies(const struct iovec *parts, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (is_value(&parts[i]))
+            g_tree_remove(copies, copy_into(&parts[i])->room);
+}
+
 /* The tree's pages are written apart from the values. So they stay in the page cache, where the
- * next commit reads them. */
+ * next commit reads them. After EINTR, LMDB asks for all the parts again. */
 static ssize_t write_parts(int fd, const struct iovec *parts, int count, off_t offset)
 {
     for (int first = 0, end = 0; first < count; first = end) {
-        while (end < count && !copy_into(&parts[end]) == !copy_into(&parts[first]))
+        while (end < count && is_value(&parts[end]) == is_value(&parts[first]))
             end++;
         if (!write_stretch(fd, parts + first, end - first, offset + (off_t)size_of(parts, first)))
             return -1;
     }
+    forget_copies(parts, count);
     return (ssize_t)size_of(parts, count);
 }
 
@@ -104,10 +117,16 @@ static bool is_deferring(void)
     return copies && g_tree_nnodes(copies) > 0;
 }
 
+/* A write of less than a page is what puts a commit in force. That is refused if a value has not
+ * come through here, since the file would then hold something else in its place. */
 ssize_t kq_lmdb_pwrite(int fd, const void *data, size_t size, off_t offset)
 {
-    return is_deferring() ? write_parts(fd, &(struct iovec){(void *)data, size}, 1, offset)
-                          : pwrite(fd, data, size, offset);
+    if (!is_deferring())
+        return pwrite(fd, data, size, offset);
+    if (size >= KQ_PAGE_BYTES)
+        return write_parts(fd, &(struct iovec){(void *)data, size}, 1, offset);
+    errno = EIO;
+    return -1;
 }
 
 ssize_t kq_lmdb_writev(int fd, const struct iovec *parts, int count)

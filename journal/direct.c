@@ -110,19 +110,17 @@ static int write_in_chunks(stage *own, errand *rest, size_t size)
         return EINVAL;
     struct iocb chunks[MAX_CHUNKS];
     size_t count = 0;
-    int refusal = 0;
-    for (size_t done = 0; done < size && !refusal;) {
+    size_t done = 0;
+    while (done < size) {
         size_t chunk_bytes = MIN(size - done, MIN(done + FIRST_CHUNK_BYTES, CHUNK_BYTES));
         chunks[count] = take_chunk(rest, own->start + done, chunk_bytes);
-        int result = io_submit(own->queue, 1, &(struct iocb *){&chunks[count]});
-        if (result == 1)
-            count++;
-        else
-            refusal = result < 0 ? -result : EIO;
+        if (io_submit(own->queue, 1, &(struct iocb *){&chunks[count]}) != 1)
+            break;
+        count++;
         done += chunk_bytes;
     }
     int error = await_chunks(own, count);
-    return error ? error : refusal;
+    return error == 0 && done < size ? EINVAL : error;
 }
 
 bool kq_write_direct(int fd, const struct iovec *parts, size_t size, off_t offset)

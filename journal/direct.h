@@ -9,6 +9,7 @@ enum {
 };
 
 /* Writes the parts, which may lie anywhere in memory and come to `size` bytes, to whole pages of
- * the file. No other thread may write through `fd` meanwhile. Sets errno; EINVAL means that the
- * disk, the file system or the kernel does not take such writes. */
+ * the file. No other thread may write through `fd` meanwhile. A thread keeps as much memory as its
+ * largest write had, up to 64 MiB. A failure sets errno, and may leave some pages written. EINVAL
+ * means that the disk, the file system or the kernel does not take such a write. */
 bool kq_write_direct(int fd, const struct iovec *parts, size_t size, off_t offset);

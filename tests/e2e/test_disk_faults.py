@@ -19,6 +19,16 @@ FAULTY_DISK = KERNQ.parent / "tests/e2e/libfaultydisk.so"
 needs_faulty_disk = pytest.mark.skipif(not FAULTY_DISK.exists(), reason=f"needs {FAULTY_DISK}")
 
 
+def has_direct_writes():
+    try:
+        os.close(os.open("/tmp", os.O_TMPFILE | os.O_WRONLY | os.O_DIRECT))
+    except OSError:
+        return False
+    return True
+
+
+needs_direct_writes = pytest.mark.skipif(not has_direct_writes(), reason="needs O_DIRECT in /tmp")
+
 LARGE = 140_000  # elements, whose commit goes past the page cache in one write
 HUGE = 600_000  # and in several
 
@@ -66,12 +76,12 @@ class Trial:
         self.ask(op, **fields)
         self.gone.update(dict.fromkeys(ids, status))
 
-    def play(self, definitions, size=LARGE):
+    def play(self, definitions):
         if not self.broker.stdout.readline():
             raise BrokerDied
         for definition in definitions:
             self.ask("add_pipeline", definition=definition)
-        old = self.run("scale", [job({"x": numpy.ones(size, "float32")})])
+        old = self.run("scale", [job({"x": numpy.ones(LARGE, "float32")})])
         self.run("total", [job({"x": 1}, stream="s")] * 2)
         self.remove("prune", old, "pruned", age_ms=0)
         secret = self.run("scale", [job({"x": numpy.zeros(2, "float32")})])
@@ -164,7 +174,11 @@ def test_nothing_acknowledged_is_lost_when_a_lone_commit_fails(folder, fault, nu
 
 
 @needs_faulty_disk
-@pytest.mark.parametrize("fault", ["cut:38", "cut:41", "cut:47", "cut:50", "short:30", "short:33"])
+@pytest.mark.parametrize(
+    "fault",
+    [f"cut:{number}" for number in range(38, 54, 3)]
+    + [pytest.param(f"short:{number}", marks=needs_direct_writes) for number in (30, 33)],
+)
 def test_large_commits_that_are_written_as_one_survive_a_power_cut(folder, fault):
     """Slow syncs let the requests, each a commit of its own, queue up."""
     endpoint = f"ipc://{folder.scratch}/shared.sock"
@@ -198,15 +212,19 @@ def test_no_reply_comes_before_a_slow_sync_has_ended(folder):
 
 
 @needs_faulty_disk
-@pytest.mark.parametrize("what, size", [("direct", LARGE), ("direct", HUGE), ("queue", HUGE)])
-def test_a_host_that_refuses_direct_writes_loses_nothing(folder, what, size):
-    trial = Trial(folder, folder.endpoint, fail=f"{what}:1")
-    folder.start_worker("--quiet", device="cpu", wait=False)
-    trial.play([json.dumps(SCALE), json.dumps(TOTAL)], size)
+@needs_direct_writes
+@pytest.mark.parametrize("fault", ["direct:1", "queue:1", "submit:1", "submit:2", "interrupted:2"])
+def test_a_direct_write_that_is_refused_or_interrupted_loses_nothing(folder, fault):
+    trial = Trial(Queue(folder.scratch), f"ipc://{folder.scratch}/shared.sock", fail=fault)
+    trial.broker.stdout.readline()
+    trial.ask("add_pipeline", definition=json.dumps(SCALE))
+    x = numpy.arange(LARGE if fault == "direct:1" else HUGE, dtype="float32")
+    (id,) = trial.ask("submit", pipeline="scale", jobs=[job({"x": x})])["ids"]
     kill(trial.broker)
-    if not trial.was_struck:
-        pytest.skip("needs a file system with O_DIRECT")
-    trial.check_survivor(folder.dir)
+    assert trial.was_struck
+
+    wire = trial.restart_after_power_cut(folder)
+    assert numpy.array_equal(array_of(wire.ask("inputs", id=id)["inputs"]["x"]), x)
 
 
 @pytest.fixture

@@ -1,8 +1,10 @@
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "journal/deferral.h"
 #include "journal/direct.h"
 #include "journal/segment.h"
 #include "tests/support/testing.h"
@@ -101,15 +103,56 @@ static void commit_blocks(writer *self, size_t count)
     assert_ok(commit(self, &err), err);
 }
 
-/* LMDB holds 131,072 changed pages, and beyond that writes and frees some in mid-transaction. */
-static void a_commit_that_lmdb_writes_in_instalments_comes_back_whole(void **state)
+static void runs_of_about_half_a_page_come_back_whole(void **state)
 {
     writer self = open_writer(*state, 1);
     kq_error err;
-    for (int i = 0; i < 140000; i++)
-        add_run(&self, KQ_PAGE_BYTES / 2 + i % 128 - 32);
+    for (int i = 0; i < 1024; i++)
+        add_run(&self, getpagesize() / 2 + i % 128 - 64);
     assert_ok(commit(&self, &err), err);
     check_and_close(&self);
+}
+
+/* As in a transaction so large that LMDB writes some of it early. */
+static void memory_that_was_written_stands_for_itself_afterwards(void **state)
+{
+    g_autofree char *path = g_build_filename(*state, "pages", NULL);
+    char page[KQ_PAGE_BYTES] = "a blank page";
+    char other[1];
+    char found[sizeof page];
+    int fd = open(path, O_RDWR | O_CREAT, 0600);
+    kq_defer_copy(page + 2, kq_text("whole"));
+    kq_defer_copy(other, kq_text("x"));
+    const char *expected[] = {"a whole page", "a blank page"};
+    for (size_t i = 0; i < G_N_ELEMENTS(expected); i++) {
+        assert_int_equal(kq_lmdb_pwrite(fd, page, sizeof page, 0), sizeof page);
+        assert_int_equal(pread(fd, found, sizeof found, 0), sizeof found);
+        assert_string_equal(found, expected[i]);
+    }
+    kq_drop_deferred_copies();
+    close(fd);
+}
+
+static void a_commit_that_lacks_a_value_is_refused_and_leaves_no_trace(void **state)
+{
+    writer lacking = open_writer(*state, 1);
+    writer next = open_writer(*state, 2);
+    char room[1];
+    kq_error err;
+    kq_extent last;
+    add_run(&lacking, KQ_BLOCK_BYTES);
+    kq_defer_copy(room, kq_text("x"));
+    assert_false(commit(&lacking, &err));
+    g_autofree char *path = g_strdup(lacking.segment->path);
+    g_array_set_size(lacking.runs, 0);
+    check_and_close(&lacking);
+
+    kq_segment *again = kq_segment_open(path, &(kq_segment_name){0}, KQ_OPEN_READ, &err);
+    assert_ok(again && kq_segment_last(again, &last, &err), err);
+    assert_int_equal(last.size, 0);
+    kq_segment_close(again);
+    commit_blocks(&next, 1);
+    check_and_close(&next);
 }
 
 static void a_write_larger_than_the_stage_comes_back_whole(void **state)
@@ -155,7 +198,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         folder_test(runs_of_all_sizes_come_back_whole_from_two_writers_at_once),
-        folder_test(a_commit_that_lmdb_writes_in_instalments_comes_back_whole),
+        folder_test(runs_of_about_half_a_page_come_back_whole),
+        folder_test(memory_that_was_written_stands_for_itself_afterwards),
+        folder_test(a_commit_that_lacks_a_value_is_refused_and_leaves_no_trace),
         folder_test(a_write_larger_than_the_stage_comes_back_whole),
         folder_test(large_commits_go_past_the_page_cache_and_their_tree_does_not),
     };

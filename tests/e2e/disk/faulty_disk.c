@@ -1,10 +1,11 @@
 /* Preloaded into a broker, this stands between it and the files under KERNQ_DIR.
  *
  * FAULTY_DISK_FAIL=write:N or sync:N fails the Nth such call, and creates SHADOW/0.struck.
- * FAULTY_DISK_FAIL=short:N has the Nth asynchronous write end with nothing written.
+ * FAULTY_DISK_FAIL=short:N reports nothing written for the Nth asynchronous write.
  * FAULTY_DISK_FAIL=cut:N kills the process in place of the Nth sync.
  * FAULTY_DISK_FAIL=direct:1 refuses writes with O_DIRECT, as for their alignment.
- * FAULTY_DISK_FAIL=queue:1 refuses to set up asynchronous writes.
+ * FAULTY_DISK_FAIL=queue:1 refuses to set up asynchronous writes, and submit:N the Nth of them.
+ * FAULTY_DISK_FAIL=interrupted:N reports EINTR for the Nth that ends.
  * FAULTY_DISK_DELAY_MS slows each sync.
  * FAULTY_DISK_SHADOW names a folder that holds only what a power cut would leave: for each file
  * that was synced INODE.data, and for each folder that was synced INODE.names, with a line
@@ -186,16 +187,26 @@ EXPORT int io_setup(int maxevents, io_context_t *ctxp)
     return syscall(SYS_io_setup, maxevents, ctxp) < 0 ? -errno : 0;
 }
 
-/* The kernel reads each request before it returns, and only later reports the fault. */
 EXPORT int io_submit(io_context_t ctx, long nr, struct iocb *ios[])
 {
     static atomic_long count;
-    struct iocb asked = *ios[0];
-    if (is_chosen("direct", 1))
-        ios[0]->u.c.nbytes--;
-    if (is_chosen("short", ++count))
-        ios[0]->u.c.nbytes = 0;
+    if (is_chosen("submit", ++count))
+        return -EAGAIN;
     long taken = syscall(SYS_io_submit, ctx, nr, ios);
-    *ios[0] = asked;
     return taken < 0 ? -errno : (int)taken;
+}
+
+EXPORT int io_getevents(io_context_t ctx_id, long min_nr, long nr, struct io_event *events,
+                        struct timespec *timeout)
+{
+    static atomic_long count;
+    long ended = syscall(SYS_io_getevents, ctx_id, min_nr, nr, events, timeout);
+    for (long i = 0; i < ended; i++) {
+        long number = ++count;
+        if (is_chosen("short", number))
+            events[i].res = 0;
+        if (is_chosen("interrupted", number))
+            events[i].res = -EINTR;
+    }
+    return ended < 0 ? -errno : (int)ended;
 }

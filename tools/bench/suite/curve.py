@@ -8,7 +8,7 @@ from suite.system import Cell, Run, attempt
 
 ROW = ROWS[0]
 CURVE_SYSTEMS = ("kernq", "A")
-SHARES = (0.002, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9)  # of the rate at full load
+SHARES = (0.9, 0.7, 0.5, 0.3, 0.1, 0.02, 0.002)  # of full load; so each run follows a similar one
 LENGTH = 1 / 3
 FEW_CLIENTS = {"producers": 2, "workers": 1}  # with which a peer may be quicker at a low rate
 
@@ -25,7 +25,7 @@ def measure_curve(setup: Setup, name: str) -> Cell:
         with SYSTEMS[name].start(setup, ROW.work, settings) as run:
             most = run(Load(seconds), settings)["jobs_per_second"]
             points = [best_point(run, max(round(most * share), 1)) for share in SHARES]
-        return {"points": points, "settings": settings}
+        return {"points": points[::-1], "settings": settings}
 
     return attempt(measure, (len(SHARES) * len(candidates) + 1) * seconds)
 
