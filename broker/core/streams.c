@@ -332,6 +332,8 @@ bool kq_stream_dispatch(kq_core *core, kq_job *job, kq_worker *worker, kq_order 
     }
     stream->cursor = stream->cursor->next;
     kq_job *next = next_job(stream);
+    if (next) /* the one after it has left the cache, and is needed in the next round */
+        kq_job_prefetch(KQ_JOB_OF(next->stream_link.next, stream_link));
     if (!stream->leaving && may_run(core, next) && next->form->version == job->form->version &&
         !restarts_state(core, next))
         kq_lanes_add(core, next);
