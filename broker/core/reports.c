@@ -24,7 +24,8 @@ typedef struct {
 
 static void record_failure(kq_core *core, kq_job *job, const char *error)
 {
-    kq_job_conclude(core, job, &(kq_event){.finished = {.status = KQ_FAILED, .error = kq_text(error)}});
+    kq_job_conclude(core, job,
+                    &(kq_event){.finished = {.status = KQ_FAILED, .error = kq_text(error)}});
 }
 
 static bool record_success(kq_core *core, kq_job *job, const answer *got)
