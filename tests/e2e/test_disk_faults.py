@@ -213,6 +213,17 @@ def test_no_reply_comes_before_a_slow_sync_has_ended(folder):
 
 @needs_faulty_disk
 @needs_direct_writes
+def test_a_disk_that_refuses_direct_writes_loses_nothing(folder):
+    trial = Trial(folder, folder.endpoint, fail="direct:1")
+    folder.start_worker("--quiet", device="cpu", wait=False)
+    trial.play([json.dumps(SCALE), json.dumps(TOTAL)])
+    kill(trial.broker)
+    assert trial.was_struck
+    trial.check_survivor(folder.dir)
+
+
+@needs_faulty_disk
+@needs_direct_writes
 @pytest.mark.parametrize("fault", ["direct:1", "queue:1", "submit:1", "submit:2", "interrupted:2"])
 def test_a_direct_write_that_is_refused_or_interrupted_loses_nothing(folder, fault):
     trial = Trial(Queue(folder.scratch), f"ipc://{folder.scratch}/shared.sock", fail=fault)
