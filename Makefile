@@ -82,8 +82,9 @@ $(BUILD)/lib/worker.a: $(call objects_of,$(wildcard worker/*.c))
 CLIENT_OBJECTS := $(call objects_of,$(wildcard client/*.c))
 $(BUILD)/lib/client.a: $(CLIENT_OBJECTS)
 
-# The system's LMDB, with its writes turned to journal/deferral.c; one that has the kinds which are
-# not there fails to link. Code for link-time optimization is dropped, as it would make the old calls.
+# The system's LMDB, with its writes turned to journal/deferral.c. That file defines only the first
+# two of these, so an LMDB that calls another fails to link. Code for link-time optimization is
+# dropped, as it would make the old calls.
 LMDB_WRITES := writev pwrite pwrite64 pwritev pwritev64
 $(LMDB_OBJECTS): $(wildcard $(LMDB)) Makefile | libraries
 	@mkdir -p $(@D)

@@ -93,9 +93,11 @@ static bool is_value(const struct iovec *part)
 /* LMDB frees what it has written, and may use that memory again. */
 static void forget_copies(const struct iovec *parts, int count)
 {
-    for (int i = 0; i < count; i++)
-        if (is_value(&parts[i]))
-            g_tree_remove(copies, copy_into(&parts[i])->room);
+    for (int i = 0; i < count; i++) {
+        const copy *written = copy_into(&parts[i]);
+        if (written)
+            g_tree_remove(copies, written->room);
+    }
 }
 
 /* The tree's pages are written apart from the values. So they stay in the page cache, where the

@@ -3,21 +3,18 @@
 #include <fcntl.h>
 #include <glib.h>
 #include <libaio.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "common/limits.h"
+#include "journal/huge_pages.h"
 
-#define HUGE_PAGE_BYTES (2 * KQ_MIB)
 #define STAGE_BYTES (64 * KQ_MIB)
-#define MAPPED_BYTES (STAGE_BYTES + HUGE_PAGE_BYTES)
 #define FIRST_CHUNK_BYTES KQ_MIB /* small, so that the disk starts soon */
 #define CHUNK_BYTES (4 * KQ_MIB)
 #define MAX_CHUNKS (STAGE_BYTES / FIRST_CHUNK_BYTES)
 
 /* Each writing thread has one. The disk writes its first chunks while later ones are filled. */
 typedef struct {
-    char *mapping;
     char *start;
     io_context_t queue; /* NULL until it is needed, since closing one is slow */
 } stage;
@@ -35,7 +32,7 @@ static void free_stage(void *data)
     g_autofree stage *old = data;
     if (old->queue)
         io_destroy(old->queue);
-    munmap(old->mapping, MAPPED_BYTES);
+    kq_huge_pages_free(old->start, STAGE_BYTES);
 }
 
 static stage *own_stage(void)
@@ -45,12 +42,7 @@ static stage *own_stage(void)
     if (own)
         return own;
     own = g_new0(stage, 1);
-    own->mapping =
-        mmap(NULL, MAPPED_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (own->mapping == MAP_FAILED)
-        g_error("out of memory");
-    own->start = own->mapping + -(uintptr_t)own->mapping % HUGE_PAGE_BYTES;
-    madvise(own->start, STAGE_BYTES, MADV_HUGEPAGE);
+    own->start = kq_huge_pages_new(STAGE_BYTES);
     g_private_set(&stages, own);
     return own;
 }

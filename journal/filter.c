@@ -2,9 +2,9 @@
 
 #include <glib.h>
 #include <stdatomic.h>
-#include <sys/mman.h>
 
 #include "common/digest.h"
+#include "journal/huge_pages.h"
 
 enum {
     WORD_BITS = 21,
@@ -19,18 +19,12 @@ struct kq_filter {
 /* Every look is at a random place, which small pages would make twice as slow. */
 kq_filter *kq_filter_new(void)
 {
-    void *memory =
-        mmap(NULL, sizeof(kq_filter), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory == MAP_FAILED)
-        g_error("out of memory");
-    madvise(memory, sizeof(kq_filter), MADV_HUGEPAGE);
-    return memory;
+    return kq_huge_pages_new(sizeof(kq_filter));
 }
 
 void kq_filter_free(kq_filter *filter)
 {
-    if (filter)
-        munmap(filter, sizeof *filter);
+    kq_huge_pages_free(filter, sizeof *filter);
 }
 
 static size_t word_of(uint64_t hash)

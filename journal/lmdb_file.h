@@ -5,10 +5,6 @@
 
 #include "common/error.h"
 
-enum {
-    KQ_MAX_PAGE_BYTES = 32768 /* that LMDB uses on any system */
-};
-
 typedef enum {
     KQ_OPEN_READ,
     KQ_OPEN_RESCUE, /* for reading, even if it is cut short */

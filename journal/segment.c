@@ -10,6 +10,7 @@
 
 enum {
     KEY_BYTES = 9,
+    MAX_PAGE_BYTES = 32768, /* that LMDB uses on any system */
     TREE_PAGES = 32,
     COMMITS_PER_READER_CHECK = 256
 };
@@ -157,7 +158,7 @@ static bool ask_to_copy(kq_segment *segment, query *asked, kq_error *err)
     }
     if (!ask(segment, copy_run, asked, err))
         return false;
-    if (asked->size > 0 && asked->run.extent.size >= KQ_MAX_PAGE_BYTES)
+    if (asked->size > 0 && asked->run.extent.size >= MAX_PAGE_BYTES)
         recent[segment->found_count++ % KQ_RECENT_RUNS] = asked->run;
     return true;
 }
